@@ -1,0 +1,63 @@
+// Conversions among the number formats, one value or one pair at a time.
+#pragma once
+#include "common/prelude.hip"
+
+#ifdef __AMDGCN__
+DEVICE float fp16_value(u32 bits) { return __builtin_bit_cast(_Float16, static_cast<u16>(bits)); }
+
+// Rounds to nearest even; `low` lands in the low half.
+template <DType kType>
+DEVICE u32 round_pair(float low, float high) {
+  using Floats = float __attribute__((ext_vector_type(2)));
+  using Halves = _Float16 __attribute__((ext_vector_type(2)));
+  using Brains = __bf16 __attribute__((ext_vector_type(2)));
+  if constexpr (kType == DType::bf16)
+    return __builtin_bit_cast(u32, __builtin_convertvector(Floats{low, high}, Brains));
+  return __builtin_bit_cast(u32, __builtin_convertvector(Floats{low, high}, Halves));
+}
+#else
+DEVICE float fp16_value(u32 bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<u16>(bits)));
+  return value;
+}
+
+// Rounds to nearest even; `low` lands in the low half.
+template <DType kType>
+DEVICE u32 round_pair(float low, float high) {
+  u32 pair;
+  if constexpr (kType == DType::bf16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+}
+#endif
+
+// The low (0) or high (1) half of a pair of bf16 or fp16 values.
+template <DType kType>
+DEVICE float pair_value(u32 pair, int half) {
+  if constexpr (kType == DType::bf16) return as_float(half == 0 ? pair << 16 : pair & 0xFFFF0000);
+  return fp16_value(half == 0 ? pair : pair >> 16);
+}
+
+constexpr u32 kNanBits = 0x7FC00000;
+
+DEVICE float e2m1_value(u32 code) {
+  // The code's bits, placed as an fp16, are its value times 2^-14.
+  return fp16_value((code & 8) << 12 | (code & 7) << 9) * 0x1p14f;
+}
+
+// Byte 0 is an fp32 subnormal and byte 255 is NaN, so a bare shift is wrong at both ends.
+DEVICE float e8m0_value(u32 byte) { return as_float(byte == 0 ? 0x00400000 : byte == 255 ? kNanBits : byte << 23); }
+
+DEVICE float e4m3_value(u32 byte) {
+  if ((byte & 0x7F) == 0x7F) return as_float(kNanBits);
+  return fp16_value((byte & 0x80) << 8 | (byte & 0x7F) << 7) * 0x1p8f;
+}
+
+template <Format kScaleFormat>
+DEVICE float scale_value(u32 byte) {
+  return kScaleFormat == Format::mxfp4 ? e8m0_value(byte) : e4m3_value(byte);
+}

@@ -1,0 +1,82 @@
+// The quantisation rules. Fused, separate and stand-alone quantisers all take their scales from here.
+// A block that holds a NaN or an infinity gets a NaN scale, which turns its row of the product into NaN.
+#pragma once
+#include "common/numbers.hip"
+
+// The E8M0 byte of a block whose largest magnitude has these fp32 bits.
+template <Rule kScaleRule>
+DEVICE u32 mx_scale_byte(u32 largest) {
+  // The carry into the exponent happens at f >= 1.75, f > 1.5 or f > 1, where the magnitude is f * 2^p.
+  constexpr u32 kBump = kScaleRule == Rule::even    ? 0x200000
+                        : kScaleRule == Rule::rceil ? 0x3FFFFF
+                        : kScaleRule == Rule::ceil  ? 0x7FFFFF
+                                                    : 0;
+  return largest >= 0x7F800000 ? 255 : greater(static_cast<int>((largest + kBump) >> 23) - 2, 0);
+}
+
+// Rounds a magnitude to nearest even in a small format, and returns the code. Adding a large power of two makes
+// the fp32 adder do the rounding.
+template <int kMantissaBits, int kLeastExponent>
+DEVICE u32 round_to_code(float magnitude) {
+  constexpr int kLeastField = 127 + kLeastExponent;
+  const int field = greater(static_cast<int>(as_bits(magnitude) >> 23), kLeastField);
+  const u32 steps = as_bits(magnitude + as_float((field + 23 - kMantissaBits) << 23)) & 0xFF;
+  return ((field - kLeastField) << kMantissaBits) + steps;
+}
+
+DEVICE float clamped_magnitude(float value, float limit) {
+  const float magnitude = as_float(as_bits(value) & 0x7FFFFFFF);
+  return magnitude < limit ? magnitude : limit;
+}
+
+// Both saturate. The sign survives rounding to zero.
+DEVICE u32 e2m1_code(float value) {
+  return round_to_code<1, 0>(clamped_magnitude(value, 6.0f)) | as_bits(value) >> 31 << 3;
+}
+DEVICE u32 e4m3_code(float magnitude) { return round_to_code<3, -6>(clamped_magnitude(magnitude, 448.0f)); }
+
+template <int kCount>
+DEVICE u32 largest_magnitude_bits(const float (&values)[kCount]) {
+  int largest = 0;
+  UNROLL for (int i = 0; i < kCount; ++i) largest = greater(largest, as_bits(values[i]) & 0x7FFFFFFF);
+  return largest;
+}
+
+template <int kCount>
+struct QuantisedBlock {
+  Words<kCount / 8> codes;
+  u32 scale;
+};
+
+template <Rule kScaleRule>
+DEVICE QuantisedBlock<32> quantise_mx_block(const float (&values)[32]) {
+  QuantisedBlock<32> block = {{}, mx_scale_byte<kScaleRule>(largest_magnitude_bits(values))};
+  if (block.scale == 255) return block;
+  const float reciprocal = as_float((254 - block.scale) << 23);
+  UNROLL for (int i = 0; i < 32; ++i) block.codes[i / 8] |= e2m1_code(values[i] * reciprocal) << (i % 8 * 4);
+  return block;
+}
+
+// Each peer's order of operations is kept: bf16 data often lands on ties, where the order decides the code.
+template <Rule kScaleRule>
+DEVICE QuantisedBlock<16> quantise_nv_block(const float (&values)[16], float global_scale) {
+  const u32 largest_bits = largest_magnitude_bits(values);
+  if (largest_bits >= 0x7F800000) return {{}, 0x7F};
+  const float largest = as_float(largest_bits);
+  QuantisedBlock<16> block = {};
+  float factor;
+  if constexpr (kScaleRule == Rule::modelopt) {
+    const float wanted = largest / (6.0f * global_scale);
+    block.scale = wanted == 0.0f ? 0x38 : greater(e4m3_code(wanted), 1);
+    factor = e4m3_value(block.scale) * global_scale;
+  } else {
+    const float inverse = 1.0f / global_scale;
+    block.scale = e4m3_code(inverse * (largest * (1.0f / 6.0f)));
+    factor = block.scale == 0 ? 0.0f : 1.0f / (e4m3_value(block.scale) * (1.0f / inverse));
+  }
+  UNROLL for (int i = 0; i < 16; ++i) {
+    const float scaled = kScaleRule == Rule::modelopt ? values[i] / factor : values[i] * factor;
+    block.codes[i / 8] |= (scaled == 0.0f ? 0 : e2m1_code(scaled)) << (i % 8 * 4);
+  }
+  return block;
+}

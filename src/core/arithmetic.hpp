@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstdint>
+
+namespace fp4jit {
+
+constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t step) { return (value + step - 1) / step; }
+constexpr std::int64_t round_up(std::int64_t value, std::int64_t step) { return ceil_div(value, step) * step; }
+
+}  // namespace fp4jit

@@ -1,0 +1,83 @@
+#include "core/problem.hpp"
+
+#include "core/error.hpp"
+#include "core/layouts.hpp"
+#include "core/names.hpp"
+
+namespace fp4jit {
+namespace {
+
+void check_size(const Problem& problem, char name, std::int64_t value, std::int64_t least, std::int64_t most) {
+  if (value < least || value > most) {
+    reject("{}: {} = {} is out of range; it must be from {} to {}", describe(problem), name, value, least, most);
+  }
+}
+
+void check_sizes(const Problem& problem) {
+  check_size(problem, 'M', problem.m, 0, kMaxRows);
+  check_size(problem, 'N', problem.n, 1, kMaxRows);
+  check_size(problem, 'K', problem.k, 1, kMaxDepth);
+  check_size(problem, 'L', problem.l, 1, kMaxBatch);
+  const int block = block_size(format_of(problem.op));
+  if (problem.k % block != 0) {
+    reject("{}: K = {} is no multiple of {}, the block size of {}; pad K with zeros", describe(problem), problem.k,
+           block, name_of(format_of(problem.op)));
+  }
+  // Far beyond any memory, and low enough that no byte count overflows.
+  constexpr double kMaxValues = 0x1p46;
+  const auto values = [&](std::int64_t rows, std::int64_t columns) {
+    return static_cast<double>(problem.l) * static_cast<double>(rows) * static_cast<double>(columns);
+  };
+  if (values(problem.m, problem.n) > kMaxValues || values(problem.m + problem.n, problem.k) > kMaxValues) {
+    reject("{}: an operand holds more than 2^46 values; split the problem", describe(problem));
+  }
+}
+
+void check_types(const Problem& problem) {
+  const auto a_name = name_of(problem.a_dtype);
+  if (problem.a_dtype == DType::fp32) reject("{}: A cannot be fp32; use bf16, fp16 or fp4", describe(problem));
+  if (problem.a_dtype == DType::fp4 && activation_of(problem) == Activation::wide) {
+    reject("{}: this op takes bf16 or fp16 activations, not {}; use the op {}", describe(problem), a_name,
+           name_of(format_of(problem.op)));
+  }
+  if (name_of(problem.out_dtype) == name_of(DType::fp4)) {
+    reject("{}: the output cannot be fp4; use bf16, fp16 or fp32", describe(problem));
+  }
+  const auto rule_name = name_of(problem.rule);
+  if (problem.op == Op::mxfp4 && activation_of(problem) == Activation::quantised && problem.rule > Rule::ceil) {
+    reject("{}: the rule {} is for NVFP4; use even, floor, rceil or ceil", describe(problem), rule_name);
+  }
+}
+
+}  // namespace
+
+void validate(const Problem& problem) {
+  check_sizes(problem);
+  check_types(problem);
+  check_weight_layout(problem.b_layout, problem.n, problem.k);
+  check_scale_layout(problem.b_scale_layout);
+  if (activation_of(problem) == Activation::packed) check_scale_layout(problem.a_scale_layout);
+}
+
+Problem canonical(Problem problem) {
+  const Activation activation = activation_of(problem);
+  if (activation != Activation::packed) problem.a_scale_layout = Layout::plain;
+  if (activation != Activation::quantised || problem.op != Op::mxfp4) problem.rule = Rule::even;
+  return problem;
+}
+
+Problem resolve_layouts(Problem problem) {
+  problem.b_layout = resolve_weight_layout(problem.b_layout, problem.n, problem.k);
+  problem.b_scale_layout = resolve_scale_layout(problem.b_scale_layout);
+  problem.a_scale_layout = resolve_scale_layout(problem.a_scale_layout);
+  return problem;
+}
+
+std::string shape_text(const Problem& problem) {
+  return fmt::format("{}x{}x{}{}", problem.m, problem.n, problem.k,
+                     problem.l == 1 ? "" : fmt::format("x{}", problem.l));
+}
+
+std::string describe(const Problem& problem) { return fmt::format("{} {}", name_of(problem.op), shape_text(problem)); }
+
+}  // namespace fp4jit

@@ -1,0 +1,93 @@
+// One GPU, or the simulator. Every call is thread-safe, throws Error on failure, and leaves the calling
+// thread's current device as it found it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/target.hpp"
+#include "fp4jit/types.hpp"
+
+namespace fp4jit {
+
+struct DeviceInfo {
+  std::string id;    // "cuda:0", "hip:1" or "sim:0"
+  std::string name;  // the card's
+  Target target;
+  std::size_t memory_bytes = 0;
+  bool simulated = false;  // its times are estimates
+};
+
+using Function = void*;
+
+// A loaded code object. Its functions live as long as it does.
+class Module {
+ public:
+  virtual ~Module() = default;
+  // Also permits launches with this much dynamic shared memory.
+  virtual Function function(const std::string& name, int dynamic_shared_bytes) = 0;
+};
+
+struct Launch {
+  Function function = nullptr;
+  std::uint32_t grid_x = 1;
+  std::uint32_t grid_y = 1;
+  std::uint32_t grid_z = 1;
+  std::uint32_t threads = 0;
+  std::uint32_t dynamic_shared_bytes = 0;
+  bool dependent = false;                // NVIDIA: may start before the stream's previous kernel ends
+  std::span<const std::byte> arguments;  // the kernel's parameters, packed as it declares them
+};
+
+// Recorded launches that can be replayed.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+  virtual void launch(Stream stream) = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+  [[nodiscard]] virtual const DeviceInfo& info() const = 0;
+
+  // Memory. Uploads and downloads are complete on return; the others are ordered in their stream.
+  virtual void* allocate(std::size_t bytes) = 0;
+  virtual void release(void* pointer) noexcept = 0;
+  virtual void upload(void* destination, const void* source, std::size_t bytes) = 0;
+  virtual void download(void* destination, const void* source, std::size_t bytes) = 0;
+  virtual void copy(void* destination, const void* source, std::size_t bytes, Stream stream) = 0;
+  virtual void fill(void* destination, std::uint8_t byte, std::size_t bytes, Stream stream) = 0;
+
+  virtual std::unique_ptr<Module> load(std::span<const std::byte> code_object) = 0;
+  // Allocates nothing.
+  virtual void launch(const Launch& launch, Stream stream) = 0;
+
+  virtual Stream create_stream() = 0;
+  virtual void destroy_stream(Stream stream) noexcept = 0;
+  virtual void synchronize(Stream stream) = 0;
+
+  // The capture under way in this stream, if any.
+  virtual std::optional<std::uint64_t> capture_id(Stream stream) = 0;
+  // Records what `enqueue` puts in the stream.
+  virtual std::unique_ptr<Graph> capture(Stream stream, const std::function<void()>& enqueue) = 0;
+  // Microseconds between two events around what `enqueue` puts in the stream.
+  virtual double time_us(Stream stream, const std::function<void()>& enqueue) = 0;
+};
+
+class Compiler;
+
+// Every GPU, then the simulator.
+std::vector<DeviceInfo> list_devices();
+
+// "cuda:N", "hip:N", "sim" or "sim:N". The simulator decodes instructions through the compiler.
+std::shared_ptr<Device> open_device(std::string_view id, const std::shared_ptr<Compiler>& compiler);
+
+}  // namespace fp4jit

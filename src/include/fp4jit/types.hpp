@@ -1,0 +1,105 @@
+// What a product is made of. Structs grow only at their end, and every field has a default:
+// set fields by name.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+#define FP4JIT_API __attribute__((visibility("default")))
+
+namespace fp4jit {
+
+enum class ErrorCode {
+  invalid_argument,  // a shape, pointer, config or option breaks a rule
+  bad_file,          // a file is missing, damaged or from a newer release
+  unsupported,       // this GPU or this build cannot do it
+  compiler,          // no compiler was found, or a compile failed or was forbidden
+  device,            // the driver or the simulator reported a fault
+  io,                // the operating system refused something
+};
+
+// Every failure is thrown as this. The message names the cause and the way out.
+class FP4JIT_API Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+// B is FP4 in the named format. A is FP4 too (quantised inside the call if it arrives in 16 bits), except under w4a16.
+enum class Op { mxfp4, mxfp4_w4a16, nvfp4, nvfp4_w4a16 };
+
+enum class Format { mxfp4, nvfp4 };
+
+enum class DType { bf16, fp16, fp32, fp4 };
+
+// `blocked` is for scales alone. `native` stands for the fastest layout on an architecture: repacking
+// resolves it and returns the concrete layout, which is what calls take.
+enum class Layout { plain, aiter, blocked, native };
+
+// How a block's scale is chosen. The first four are for MXFP4, the last two for NVFP4.
+enum class Rule { even, floor, rceil, ceil, modelopt, vllm };
+
+// C[l,m,n] = alpha * sum over k of A[l,m,k] * B[l,n,k] + bias[n]
+struct Problem {
+  Op op = Op::mxfp4;
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  std::int64_t l = 1;
+  DType a_dtype = DType::bf16;
+  DType out_dtype = DType::bf16;
+  Layout b_layout = Layout::plain;
+  Layout b_scale_layout = Layout::plain;
+  Layout a_scale_layout = Layout::plain;  // counts only where A is FP4
+  Rule rule = Rule::even;                 // counts only where `mxfp4` quantises A; `nvfp4` follows Rule::vllm
+
+  friend bool operator==(const Problem&, const Problem&) = default;
+};
+
+// A hipStream_t or cudaStream_t. Null is the default stream.
+using Stream = void*;
+
+// A stride that leaves no gaps.
+inline constexpr std::int64_t kDense = -1;
+
+// Distances in bytes. A batch stride of 0 uses one matrix for every batch.
+struct Strides {
+  std::int64_t row = kDense;
+  std::int64_t batch = kDense;
+  std::int64_t scale_batch = kDense;
+};
+
+// One call's device pointers and scalars.
+struct Arguments {
+  const void* a = nullptr;
+  const void* a_scale = nullptr;  // only where A is FP4
+  const void* b = nullptr;
+  const void* b_scale = nullptr;
+  void* c = nullptr;
+
+  const void* bias = nullptr;  // optional: n values of bias_dtype
+  DType bias_dtype = DType::fp32;
+  float alpha = 1.0F;
+  const float* alpha_device = nullptr;  // optional: multiplies alpha
+
+  // Only where `nvfp4` quantises A: its global scale g, with A = code * scale * g. Put g in alpha too.
+  float a_global_scale = 1.0F;
+  const float* a_global_scale_device = nullptr;  // optional: replaces a_global_scale
+
+  Strides a_strides;
+  Strides b_strides;
+  Strides c_strides;
+
+  // Optional scratch of at least Plan::workspace_bytes(), for one call at a time. Without it the library keeps its own.
+  void* workspace = nullptr;
+  std::size_t workspace_bytes = 0;
+  // Promises that the workspace was zeroed once and only fp4jit has used it since. That saves a memset per call.
+  bool workspace_zeroed = false;
+};
+
+}  // namespace fp4jit

@@ -1,0 +1,46 @@
+// Source in, code object out. Compiles run in worker processes and are cached on disk.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/target.hpp"
+
+namespace fp4jit {
+
+using CodeObject = std::vector<std::byte>;
+
+struct CompilerOptions {
+  std::filesystem::path cache_dir;  // empty: FP4JIT_CACHE_DIR, else the user's cache folder
+  int workers = 0;                  // 0: one per core
+  bool forbid_compiles = false;     // FP4JIT_NO_COMPILE sets it too
+};
+
+// Thread-safe. Calls from several threads compile in parallel, up to the number of workers.
+class Compiler {
+ public:
+  explicit Compiler(CompilerOptions options = {});
+  ~Compiler();
+
+  // Throws ErrorCode::compiler, with the compiler's log, if the compile fails, crashes or hangs.
+  std::shared_ptr<const CodeObject> compile(const std::string& source, const Target& target);
+
+  // Names the compiler and its real version, for provenance. Throws if there is none.
+  std::string identity(const Target& target);
+
+  // LLVM's reading of AMD machine code: a line "<byte offset> <byte size> <instruction>" for each instruction.
+  // A word that is no instruction gives "<byte offset> 4 .invalid".
+  std::string disassemble(std::span<const std::byte> machine_code, const Target& target);
+
+  [[nodiscard]] int workers() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace fp4jit

@@ -1,0 +1,21 @@
+find_package(Catch2 2.13 REQUIRED)
+
+# Tests spend their time in the library and the simulator, so their own code is built for compile speed.
+add_compile_options(-O0)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(fp4jit_test_support STATIC ${support_sources})
+target_include_directories(fp4jit_test_support PUBLIC .)
+target_link_libraries(fp4jit_test_support PUBLIC fp4jit_internal Catch2::Catch2)
+
+# One program per folder: build/bin/test_<folder>.
+foreach(suite core codegen jit device db kernel tune dispatch sim cli)
+  file(GLOB suite_sources CONFIGURE_DEPENDS ${suite}/*.cpp)
+  if(NOT suite_sources)
+    continue()
+  endif()
+  add_executable(test_${suite} ${suite_sources})
+  target_link_libraries(test_${suite} PRIVATE fp4jit_test_support)
+  add_test(NAME ${suite} COMMAND test_${suite})
+  include(${suite}/suite.cmake OPTIONAL)
+endforeach()
