@@ -1,0 +1,59 @@
+// A tuning database in memory and on disk. docs/database.md describes the format.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "db/entry.hpp"
+
+namespace fp4jit {
+
+inline constexpr int kSchemaVersion = 1;
+
+class Database {
+ public:
+  Database() = default;
+
+  // Both throw ErrorCode::bad_file if the whole is unusable: missing, truncated, too large or from a newer release.
+  // A bad entry costs that entry and adds one warning.
+  static Database read(const std::filesystem::path& path);
+  static Database parse(std::string_view text, const std::string& name);
+
+  // The file's path, for messages.
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const std::map<Key, Entry>& entries() const { return entries_; }
+  // What was wrong with single entries. Printing them is the caller's job.
+  [[nodiscard]] const std::vector<std::string>& warnings() const { return warnings_; }
+
+  [[nodiscard]] const Entry* find(const Key& key) const;
+
+  // Replaces the entry with this key, unless an estimate would replace a measurement. Unknown fields stay.
+  void put(Entry entry);
+  // Where both hold a key, a measurement beats an estimate, then the later date wins, then this database.
+  void merge(const Database& other);
+
+  // One entry a line, in the order of the keys. What could not be read follows, unchanged.
+  [[nodiscard]] std::string text() const;
+
+ private:
+  void merge_entry(Entry entry);
+
+  std::string name_;
+  std::map<Key, Entry> entries_;
+  std::vector<std::string> unread_entries_;
+  std::map<std::string, std::string> unknown_fields_;  // name to JSON
+  std::vector<std::string> warnings_;
+};
+
+// Under a lock that dies with its owner: reads the file (or starts an empty database), applies `change`, and
+// replaces the file atomically. A file that cannot be read is never overwritten.
+void update_database(const std::filesystem::path& path, const std::function<void(Database&)>& change);
+
+// update_database with one put.
+void save_entry(const std::filesystem::path& path, const Entry& entry);
+
+}  // namespace fp4jit

@@ -1,0 +1,51 @@
+// One tuned result: the problem and card that it is for, the winning variant, and how it was found.
+#pragma once
+
+#include <compare>
+#include <string>
+#include <string_view>
+
+#include "core/config.hpp"
+#include "device/device.hpp"
+#include "fp4jit/types.hpp"
+
+namespace fp4jit {
+
+// Everything that changes the winner.
+struct Key {
+  std::string arch;
+  std::string device;  // the card's name
+  int compute_units = 0;
+  Problem problem;  // canonical, with concrete layouts
+
+  friend bool operator==(const Key&, const Key&) = default;
+  // The order of a database file: M comes last, so one weight's entries are neighbours.
+  friend std::strong_ordering operator<=>(const Key& left, const Key& right);
+};
+
+Key key_of(const Problem& problem, const DeviceInfo& device);
+
+enum class TimeSource { measured, estimated };
+
+TimeSource time_source_of(const DeviceInfo& device);
+std::string_view name_of(TimeSource source);
+
+struct Entry {
+  Key key;
+  Config config;
+  double us = 0;
+  TimeSource source = TimeSource::measured;
+  double default_us = 0;  // the heuristic's variant in the same run; 0 if it was not timed
+  std::string compiler;
+  std::string kernel_version;
+  std::string date;            // UTC, as 2026-01-31T23:59:59Z
+  std::string unknown_fields;  // JSON members that this release does not read, joined by commas
+};
+
+// The entry as one line of JSON.
+std::string entry_json(const Entry& entry);
+
+// A line of the miss log, without its newline: a JSON object that `fp4jit tune --shapes` reads.
+std::string miss_json(const Key& key);
+
+}  // namespace fp4jit

@@ -1,0 +1,37 @@
+// Which variant serves a problem: the exact entry, else the nearest legal one, else the heuristic.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "db/database.hpp"
+
+namespace fp4jit {
+
+enum class ChoiceOrigin { exact, nearest, heuristic };
+
+std::string_view name_of(ChoiceOrigin origin);
+
+struct Choice {
+  Config config;  // always legal
+  ChoiceOrigin origin = ChoiceOrigin::heuristic;
+  std::optional<Entry> entry;      // the entry that gave the config
+  std::string database;            // and the name of its database
+  std::vector<std::string> stale;  // a message for each exact entry whose variant no longer exists
+};
+
+// The problem has passed validate(). Among entries that are equally near, a measurement comes before an estimate,
+// then this card's name before another, then the order of `databases`. Stored times are never compared.
+Choice choose_config(std::span<const Database> databases, const Problem& problem, const DeviceInfo& device);
+
+// Why this release cannot run the entry's variant on the entry's own problem, or nothing.
+std::optional<std::string> why_stale(const Entry& entry);
+
+// The card that an entry was tuned on. Throws if this release does not know its architecture.
+DeviceInfo card_of(const Entry& entry);
+
+}  // namespace fp4jit
