@@ -1,0 +1,7 @@
+#include "codegen/family.hpp"
+
+namespace fp4jit {
+
+std::span<const Family* const> hopper_families() { return {}; }
+
+}  // namespace fp4jit

@@ -1,0 +1,143 @@
+#include "codegen/variants.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <mutex>
+
+#include "codegen/registry.hpp"
+#include "core/error.hpp"
+#include "core/problem.hpp"
+
+namespace fp4jit {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+std::string no_such_family(const Config& config, const Target& target) {
+  std::string known;
+  for (const Family* family : families_for(target)) known += fmt::format(" {}", family->name());
+  return fmt::format("{} has no kernel family '{}'; it has:{}", target.arch, config.family, known);
+}
+
+std::optional<std::string> why_knobs_illegal(const Family& family, const Config& config, const Target& target) {
+  for (const int knob : {config.tile_m, config.tile_n, config.tile_k, config.stages, config.split_k}) {
+    if (knob < 1 || knob > kMaxKnob) return fmt::format("tile, stages and split must be from 1 to {}", kMaxKnob);
+  }
+  for (const int waves : {config.waves_m, config.waves_n, config.waves_k}) {
+    if (waves < 1 || waves > kMaxWavesPerAxis) return fmt::format("waves must be from 1 to {}", kMaxWavesPerAxis);
+  }
+  if (config.waves() * target.wave_size > kMaxThreads) {
+    return fmt::format("{} waves exceed a workgroup's {} threads", config.waves(), kMaxThreads);
+  }
+  const auto knobs = family.extra_knobs();
+  for (const auto& [name, value] : config.extras) {
+    const auto knob = std::ranges::find(knobs, name, &ExtraKnob::name);
+    if (knob == knobs.end()) return fmt::format("the family {} has no knob '{}'", family.name(), name);
+    if (value < 0 || value > knob->most) return fmt::format("{} must be from 0 to {}", name, knob->most);
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> why_launch_illegal(const LaunchPlan& plan, const Problem& problem, const Config& config) {
+  const std::int64_t row_tiles = plan.row_tiles(problem.m);
+  const std::int64_t groups = std::max(plan.multiply.groups_per_tile, plan.prepare ? plan.prepare->groups_per_tile : 0);
+  // HIP counts a grid's threads in 32 bits.
+  if (row_tiles * groups > std::numeric_limits<std::uint32_t>::max() / kMaxThreads) {
+    return fmt::format("its grid of {} workgroups is too large; use larger tiles", row_tiles * groups);
+  }
+  constexpr std::int64_t kCounters = kCounterBytes / sizeof(std::uint32_t);
+  const std::int64_t tiles = row_tiles * (plan.multiply.groups_per_tile / config.split_k) * problem.l;
+  if (plan.uses_counters() && tiles > kCounters) {
+    return fmt::format("split-K has {} counters, and there are {} tiles; use split=1", kCounters, tiles);
+  }
+  return std::nullopt;
+}
+
+// The M that the heuristic plans for.
+std::int64_t bucket_of(std::int64_t m) {
+  constexpr std::array<std::int64_t, 10> kBuckets{1, 8, 16, 32, 64, 128, 256, 512, 1024, 4096};
+  return *std::lower_bound(kBuckets.begin(), kBuckets.end() - 1, m);
+}
+
+// Ranking takes milliseconds, and a server asks about thousands of M in the same bucket.
+Config cheapest_remembered(const Problem& problem, const Target& target) {
+  struct Choice {
+    Problem problem;
+    std::string arch;
+    int compute_units;
+    Config config;
+  };
+  constexpr std::size_t kRemembered = 256;
+  static std::mutex mutex;
+  static std::vector<Choice> choices;
+
+  const std::scoped_lock lock(mutex);
+  for (const Choice& choice : choices) {
+    if (choice.problem == problem && choice.arch == target.arch && choice.compute_units == target.compute_units) {
+      return choice.config;
+    }
+  }
+  if (choices.size() == kRemembered) choices.clear();
+  choices.push_back({problem, target.arch, target.compute_units, candidates(problem, target).front()});
+  return choices.back().config;
+}
+
+}  // namespace
+
+std::optional<std::string> why_illegal(const Problem& problem, const Config& config, const Target& target) {
+  const Family* family = find_family(config.family, target);
+  if (family == nullptr) return no_such_family(config, target);
+  if (auto why = why_knobs_illegal(*family, config, target)) return why;
+  if (is_swapped(problem) && config.separate) return "with N = 1 there is one row to prepare; use quant=fused";
+  const Problem seen = oriented(problem);
+  if (auto why = family->why_illegal({seen, config, target})) return why;
+  return why_launch_illegal(launch_plan_of(*family, problem, config, target), problem, config);
+}
+
+void require_legal(const Problem& problem, const Config& config, const Target& target) {
+  if (const auto why = why_illegal(problem, config, target)) {
+    reject("the config {} is illegal for {} on {}: {}", to_string(config), describe(problem), target.arch, *why);
+  }
+}
+
+double rank_cost(const Problem& problem, const Config& config, const Target& target) {
+  Problem nonempty = problem;
+  nonempty.m = std::max<std::int64_t>(problem.m, 1);
+  const Problem seen = oriented(nonempty);
+  return find_family(config.family, target)->cost_us({seen, config, target});
+}
+
+std::vector<Config> candidates(const Problem& problem, const Target& target) {
+  Problem nonempty = problem;
+  nonempty.m = std::max<std::int64_t>(problem.m, 1);
+  std::vector<std::pair<double, Config>> ranked;
+  for (const Family* family : families_for(target)) {
+    for (Config& config : family->propose(oriented(nonempty), target)) {
+      if (why_illegal(nonempty, config, target)) continue;
+      const double cost = rank_cost(nonempty, config, target);
+      ranked.emplace_back(cost, std::move(config));
+    }
+  }
+  if (ranked.empty()) {
+    fail(ErrorCode::unsupported, "no kernel on {} can compute {}; split it along M or N", target.arch,
+         describe(problem));
+  }
+  std::ranges::sort(ranked);
+  std::vector<Config> configs;
+  for (auto& [cost, config] : ranked) {
+    if (configs.empty() || configs.back() != config) configs.push_back(std::move(config));
+  }
+  return configs;
+}
+
+Config heuristic_config(const Problem& problem, const Target& target) {
+  Problem bucket = canonical(problem);
+  bucket.m = bucket_of(problem.m);
+  Config config = cheapest_remembered(bucket, target);
+  if (!why_illegal(problem, config, target)) return config;
+  // Far beyond the last bucket, a grid or the split-K counters can overflow.
+  return candidates(problem, target).front();
+}
+
+}  // namespace fp4jit
