@@ -1,0 +1,48 @@
+// The product in double precision on the host, and the error bound that kernels are held to.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/operands.hpp"
+
+namespace fp4jit {
+
+struct Expected {
+  double value = 0;      // alpha * sum of a * b, plus the bias
+  double magnitude = 0;  // |alpha| * sum of |a * b|
+};
+
+// Outputs are numbered as in a dense C[l, m, n].
+std::vector<Expected> reference(const Operands& operands);
+std::vector<Expected> reference(const Operands& operands, std::span<const std::int64_t> outputs);
+
+// The c of the error bound. It grows with K because matrix units truncate as they accumulate.
+constexpr double error_factor(std::int64_t k) { return 16 + static_cast<double>(k) / 8; }
+
+// The least c at which |got - want| <= one output ulp + 2^-24 * (c * magnitude + |want|); infinite if there is none.
+// The last term is the rounding of adding the bias. NaN must be met by NaN and an infinite sum by any non-finite
+// value. A result may overflow to infinity where the bound reaches beyond the output type.
+double needed_error_factor(DType out_dtype, const Expected& want, float got);
+
+// Outputs are filled with this before a run. It makes a NaN in fp16 and 3.4e38 in the other types, and unlike 0xFF it
+// is not what a NaN from poisoned scratch turns into.
+inline constexpr std::uint8_t kOutputPoison = 0x7F;
+bool is_poison(DType out_dtype, const void* c, std::int64_t index);
+
+struct Comparison {
+  std::optional<std::string> fault;  // how many outputs break the bound, and the first few
+  double largest_factor = 0;         // the largest needed_error_factor
+};
+
+// `c` is the whole dense output. want[i] belongs to outputs[i], or to output i if none are listed.
+Comparison compare(const Problem& problem, const void* c, std::span<const Expected> want,
+                   std::span<const std::int64_t> outputs = {});
+
+// "C[0,3,17] is 1.5, not 2.25 +- 0.016"
+std::string describe_fault(const Problem& problem, std::int64_t output, const Expected& want, const void* got);
+
+}  // namespace fp4jit

@@ -1,0 +1,217 @@
+#include "core/tensors.hpp"
+
+#include <cmath>
+#include <cstring>
+#include <initializer_list>
+
+#include "core/error.hpp"
+#include "core/names.hpp"
+
+namespace fp4jit {
+namespace {
+
+void check_size(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
+  if (value < least || value > most) {
+    reject("a tensor with {} = {} is out of range; it must be from {} to {}", name, value, least, most);
+  }
+}
+
+void check_shape(const Fp4Shape& shape) {
+  const auto format_name = name_of(shape.format);
+  check_size("rows", shape.rows, 0, kMaxRows);
+  check_size("K", shape.k, 1, kMaxDepth);
+  check_size("L", shape.l, 1, kMaxBatch);
+  if (shape.k % block_size(shape.format) != 0) {
+    reject("K = {} is no multiple of {}, the block size of {}; pad K with zeros", shape.k, block_size(shape.format),
+           format_name);
+  }
+  if (shape.rows * shape.k > (std::int64_t{1} << 46) / shape.l) reject("a tensor holds more than 2^46 values; split it");
+  check_weight_layout(shape.layout, shape.rows, shape.k);
+  check_scale_layout(shape.scale_layout);
+}
+
+Fp4Shape resolved(Fp4Shape shape) {
+  shape.layout = resolve_weight_layout(shape.layout, shape.rows, shape.k);
+  shape.scale_layout = resolve_scale_layout(shape.scale_layout);
+  check_shape(shape);
+  return shape;
+}
+
+void check_values(const Fp4Shape& shape, DType dtype, float global_scale) {
+  if (name_of(dtype) == name_of(DType::fp4)) reject("values cannot be fp4; use bf16, fp16 or fp32");
+  if (shape.format == Format::mxfp4 && global_scale != 1.0F) {
+    reject("mxfp4 has no global scale, but {} was given; leave it at 1 or use nvfp4", global_scale);
+  }
+  if (!(global_scale > 0 && std::isnormal(global_scale) && std::isnormal(1.0F / global_scale))) {
+    reject("the global scale is {}; it must be from 2^-126 to 2^126", global_scale);
+  }
+}
+
+struct Region {
+  std::string_view name;
+  const void* start;
+  std::size_t bytes;
+  bool written;
+};
+
+bool overlap(const Region& one, const Region& other) {
+  const auto first = reinterpret_cast<std::uintptr_t>(one.start);
+  const auto second = reinterpret_cast<std::uintptr_t>(other.start);
+  return first < second + other.bytes && second < first + one.bytes;
+}
+
+void check_regions(std::initializer_list<Region> regions) {
+  for (const Region& region : regions) {
+    if (region.start == nullptr && region.bytes != 0) {
+      reject("{} is null; it needs {} bytes", region.name, region.bytes);
+    }
+    for (const Region& other : regions) {
+      if (&other != &region && region.written && overlap(region, other)) {
+        reject("{} overlaps {}; give it {} bytes of its own", region.name, other.name, region.bytes);
+      }
+    }
+  }
+}
+
+// An input's scales may lack the padding rows of their last batch.
+std::size_t input_scale_bytes(const Fp4Shape& shape) {
+  return scale_at(shape, shape.l - 1, 0, 0) + scale_bytes_read(shape.scale_layout, shape.rows, blocks_per_row(shape));
+}
+
+template <typename Visit>
+void for_each_block(const Fp4Shape& shape, Visit visit) {
+  const std::int64_t blocks = blocks_per_row(shape);
+  for (std::int64_t batch = 0; batch < shape.l; ++batch) {
+    for (std::int64_t row = 0; row < shape.rows; ++row) {
+      for (std::int64_t block = 0; block < blocks; ++block) visit(batch, row, block);
+    }
+  }
+}
+
+void copy_codes(const Fp4Shape& from, const std::uint8_t* codes, const Fp4Shape& to, std::uint8_t* new_codes) {
+  for_each_block(from, [&](auto... place) {
+    std::memcpy(new_codes + codes_at(to, place...), codes + codes_at(from, place...), block_size(from.format) / 2);
+  });
+}
+
+void copy_scales(const Fp4Shape& from, bool column_major, const std::uint8_t* scales, const Fp4Shape& to,
+                 std::uint8_t* new_scales) {
+  for_each_block(from, [&](std::int64_t batch, std::int64_t row, std::int64_t block) {
+    const std::int64_t source =
+        column_major ? (batch * blocks_per_row(from) + block) * from.rows + row : scale_at(from, batch, row, block);
+    new_scales[scale_at(to, batch, row, block)] = scales[source];
+  });
+}
+
+}  // namespace
+
+std::size_t code_buffer_bytes(const Fp4Shape& shape) { return codes_at(resolved(shape), shape.l, 0, 0); }
+std::size_t scale_buffer_bytes(const Fp4Shape& shape) { return scale_at(resolved(shape), shape.l, 0, 0); }
+
+Quantisation check_quantise(const Fp4Shape& shape, const void* values, const void* codes, const void* scales,
+                            const QuantiseOptions& options) {
+  const Fp4Shape concrete = resolved(shape);
+  check_values(shape, options.dtype, options.global_scale);
+  const bool is_mx = shape.format == Format::mxfp4;
+  const Rule rule = options.rule.value_or(is_mx ? Rule::even : Rule::modelopt);
+  if (const auto name = name_of(rule); is_mx != (rule <= Rule::ceil)) {
+    reject("the rule {} is not for {}; use {}", name, name_of(shape.format),
+           is_mx ? "even, floor, rceil or ceil" : "modelopt or vllm");
+  }
+  if (is_mx && options.global_scale_device != nullptr) reject("mxfp4 has no global scale; leave global_scale_device null");
+
+  const std::int64_t row_bytes = bytes_of(options.dtype, shape.k);
+  const std::int64_t stride = options.row_stride == kDense ? row_bytes : options.row_stride;
+  const std::int64_t rows = shape.l * shape.rows;
+  if (stride < row_bytes || (rows != 0 && stride > (std::int64_t{1} << 56) / rows)) {
+    reject("row_stride = {} is out of range; it counts bytes, and a row has {}", stride, row_bytes);
+  }
+  const std::size_t extent = rows == 0 ? 0 : (rows - 1) * stride + row_bytes;
+  check_regions({{"values", values, extent, false},
+                 {"codes", codes, code_buffer_bytes(shape), true},
+                 {"scales", scales, scale_buffer_bytes(shape), true}});
+  return {concrete, rule, stride};
+}
+
+void check_dequantise(const Fp4Shape& shape, const void* codes, const void* scales, const void* values,
+                      const DequantiseOptions& options) {
+  check_shape(shape);
+  check_values(shape, options.dtype, options.global_scale);
+  const std::size_t value_bytes = bytes_of(options.dtype, shape.l * shape.rows * shape.k);
+  check_regions({{"codes", codes, code_buffer_bytes(shape), false},
+                 {"scales", scales, input_scale_bytes(shape), false},
+                 {"values", values, value_bytes, true}});
+}
+
+Fp4Shape check_repack(const Fp4Shape& shape, const void* codes, const void* scales, const void* new_codes,
+                      const void* new_scales, const RepackOptions& options) {
+  check_shape(shape);
+  if (options.column_major_scales && shape.scale_layout != Layout::plain) {
+    reject("only plain scales can be column-major, not {} ones", name_of(shape.scale_layout));
+  }
+  const Fp4Shape to = resolved({shape.format, shape.rows, shape.k, shape.l, options.layout, options.scale_layout});
+  const bool with_scales = scales != nullptr || new_scales != nullptr;
+  const bool with_codes = codes != nullptr || new_codes != nullptr || !with_scales;
+  const std::size_t code_bytes = with_codes ? code_buffer_bytes(shape) : 0;
+  check_regions({{"codes", codes, code_bytes, false},
+                 {"scales", scales, with_scales ? input_scale_bytes(shape) : 0, false},
+                 {"new_codes", new_codes, code_bytes, true},
+                 {"new_scales", new_scales, with_scales ? scale_buffer_bytes(to) : 0, true}});
+  // A part that is left out keeps its layout.
+  return {shape.format, shape.rows, shape.k, shape.l, with_codes ? to.layout : shape.layout,
+          with_scales || shape.rows == 0 ? to.scale_layout : shape.scale_layout};
+}
+
+void dequantise(const Fp4Shape& shape, const void* codes, const void* scales, void* values,
+                const DequantiseOptions& options) {
+  check_dequantise(shape, codes, scales, values, options);
+  std::int64_t index = 0;
+  for_each_block(shape, [&](auto... place) {
+    const std::uint8_t* pairs = static_cast<const std::uint8_t*>(codes) + codes_at(shape, place...);
+    const std::uint8_t scale = static_cast<const std::uint8_t*>(scales)[scale_at(shape, place...)];
+    const float factor = scale_value(shape.format, scale) * options.global_scale;
+    for (int i = 0; i < block_size(shape.format); ++i) {
+      store_value(options.dtype, values, index++, kE2m1Values[pairs[i / 2] >> (i % 2 * 4) & 15] * factor);
+    }
+  });
+}
+
+Fp4Shape repack(const Fp4Shape& shape, const void* codes, const void* scales, void* new_codes, void* new_scales,
+                const RepackOptions& options) {
+  const Fp4Shape to = check_repack(shape, codes, scales, new_codes, new_scales, options);
+  if (new_codes != nullptr) {
+    copy_codes(shape, static_cast<const std::uint8_t*>(codes), to, static_cast<std::uint8_t*>(new_codes));
+  }
+  if (new_scales != nullptr) {
+    std::memset(new_scales, 0, scale_buffer_bytes(to));
+    copy_scales(shape, options.column_major_scales, static_cast<const std::uint8_t*>(scales), to,
+                static_cast<std::uint8_t*>(new_scales));
+  }
+  return to;
+}
+
+Fp4Tensor make_fp4_tensor(const Fp4Shape& shape) {
+  return {resolved(shape), Bytes(code_buffer_bytes(shape)), Bytes(scale_buffer_bytes(shape))};
+}
+
+Fp4Tensor quantised(const Fp4Shape& shape, const void* values, const QuantiseOptions& options) {
+  Fp4Tensor tensor = make_fp4_tensor(shape);
+  quantise(shape, values, tensor.codes.data(), tensor.scales.data(), options);
+  return tensor;
+}
+
+Fp4Tensor repacked(const Fp4Tensor& tensor, Layout layout, Layout scale_layout) {
+  const Fp4Shape& from = tensor.shape;
+  Fp4Tensor result = make_fp4_tensor({from.format, from.rows, from.k, from.l, layout, scale_layout});
+  repack(from, tensor.codes.data(), tensor.scales.data(), result.codes.data(), result.scales.data(),
+         {.layout = layout, .scale_layout = scale_layout});
+  return result;
+}
+
+void poison_padding(const Fp4Shape& shape, Bytes& scales) {
+  Bytes poisoned(scales.size(), nan_scale(shape.format));
+  copy_scales(shape, false, scales.data(), shape, poisoned.data());
+  scales = std::move(poisoned);
+}
+
+}  // namespace fp4jit

@@ -1,0 +1,54 @@
+// What the host and device forms of fp4jit/tensors.hpp share, and tensors that own their bytes.
+#pragma once
+
+#include <cstdint>
+
+#include "core/layouts.hpp"
+#include "core/numbers.hpp"
+#include "core/problem.hpp"
+#include "fp4jit/tensors.hpp"
+
+namespace fp4jit {
+
+constexpr std::int64_t blocks_per_row(const Fp4Shape& shape) { return shape.k / block_size(shape.format); }
+
+// Where a block's first code byte and its scale lie in their buffers. A block's codes are adjacent in every layout.
+constexpr std::int64_t codes_at(const Fp4Shape& shape, std::int64_t batch, std::int64_t row, std::int64_t block) {
+  return batch * shape.rows * (shape.k / 2) +
+         weight_offset(shape.layout, shape.k, row, block * block_size(shape.format) / 2);
+}
+constexpr std::int64_t scale_at(const Fp4Shape& shape, std::int64_t batch, std::int64_t row, std::int64_t block) {
+  return batch * scale_bytes(shape.scale_layout, shape.rows, blocks_per_row(shape)) +
+         scale_offset(shape.scale_layout, blocks_per_row(shape), row, block);
+}
+
+// A checked call of quantise: concrete layouts, and no option left to a default.
+struct Quantisation {
+  Fp4Shape shape;
+  Rule rule = Rule::even;
+  std::int64_t row_stride = 0;
+};
+
+// Each throws for what is wrong with a call of that name. check_repack returns the output's shape.
+Quantisation check_quantise(const Fp4Shape& shape, const void* values, const void* codes, const void* scales,
+                            const QuantiseOptions& options);
+void check_dequantise(const Fp4Shape& shape, const void* codes, const void* scales, const void* values,
+                      const DequantiseOptions& options);
+Fp4Shape check_repack(const Fp4Shape& shape, const void* codes, const void* scales, const void* new_codes,
+                      const void* new_scales, const RepackOptions& options);
+
+struct Fp4Tensor {
+  Fp4Shape shape;
+  Bytes codes;
+  Bytes scales;
+};
+
+// Zeros. Resolves `native`.
+Fp4Tensor make_fp4_tensor(const Fp4Shape& shape);
+Fp4Tensor quantised(const Fp4Shape& shape, const void* values, const QuantiseOptions& options = {});
+Fp4Tensor repacked(const Fp4Tensor& tensor, Layout layout, Layout scale_layout);
+
+// Sets every padding byte among the scales to NaN, so that a kernel which uses one is found out.
+void poison_padding(const Fp4Shape& shape, Bytes& scales);
+
+}  // namespace fp4jit

@@ -1,0 +1,62 @@
+// Quantising, dequantising and repacking FP4 tensors. docs/formats.md describes the formats and layouts.
+// Inputs and outputs must not overlap. Every function throws Error for bad input, before it writes anything.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "fp4jit/types.hpp"
+
+namespace fp4jit {
+
+// An FP4 tensor [l, rows, k]. It lies in two buffers: codes, two to a byte, and one scale byte per block along K.
+struct Fp4Shape {
+  Format format = Format::mxfp4;
+  std::int64_t rows = 0;
+  std::int64_t k = 0;
+  std::int64_t l = 1;
+  Layout layout = Layout::plain;  // of the codes
+  Layout scale_layout = Layout::plain;
+
+  friend bool operator==(const Fp4Shape&, const Fp4Shape&) = default;
+};
+
+// The sizes of the two buffers, padding included. Both accept `native`.
+FP4JIT_API std::size_t code_buffer_bytes(const Fp4Shape& shape);
+FP4JIT_API std::size_t scale_buffer_bytes(const Fp4Shape& shape);
+
+struct QuantiseOptions {
+  DType dtype = DType::bf16;  // of the values
+  std::optional<Rule> rule;   // default: `even` for MXFP4, `modelopt` for NVFP4
+  float global_scale = 1.0F;  // NVFP4 alone: value = code * scale * global_scale
+  // Optional, for device calls alone: replaces global_scale.
+  const float* global_scale_device = nullptr;
+  std::int64_t row_stride = kDense;  // bytes between rows of values; a batch is `rows` such rows
+};
+
+struct DequantiseOptions {
+  DType dtype = DType::bf16;  // of the values
+  float global_scale = 1.0F;  // NVFP4 alone
+};
+
+struct RepackOptions {
+  Layout layout = Layout::native;  // of the output
+  Layout scale_layout = Layout::native;
+  bool column_major_scales = false;  // the input's plain scales are [l, blocks, rows]
+};
+
+// Returns `shape` with each `native` layout resolved. Padding among the scales is set to zero.
+FP4JIT_API Fp4Shape quantise(const Fp4Shape& shape, const void* values, void* codes, void* scales,
+                             const QuantiseOptions& options = {});
+
+// Writes dense values [l, rows, k].
+FP4JIT_API void dequantise(const Fp4Shape& shape, const void* codes, const void* scales, void* values,
+                           const DequantiseOptions& options = {});
+
+// Copies a tensor into other layouts and returns its new shape, whose layouts are concrete: pass them to calls.
+// To convert only the codes or only the scales, pass null for both pointers of the other part.
+FP4JIT_API Fp4Shape repack(const Fp4Shape& shape, const void* codes, const void* scales, void* new_codes,
+                           void* new_scales, const RepackOptions& options = {});
+
+}  // namespace fp4jit
