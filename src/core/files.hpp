@@ -1,0 +1,46 @@
+// Files that several processes share, any of which may be killed at any moment.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/descriptor.hpp"
+
+namespace fp4jit {
+
+// Nothing if the file does not exist. Throws ErrorCode::bad_file if it is unreadable or longer than `max_bytes`.
+std::optional<std::string> read_file_if_present(const std::filesystem::path& path, std::size_t max_bytes);
+
+// The same, but a missing file is an error too.
+std::string read_file(const std::filesystem::path& path, std::size_t max_bytes);
+
+enum class Durability {
+  synced,    // survives a power cut
+  unsynced,  // for files that carry a checksum and can be made again
+};
+
+// Readers see the old contents or the new, never a part. Makes missing folders, writes through a symbolic link and
+// keeps the file's permissions. Throws ErrorCode::io. A killed writer may leave "<name>.<digits>.tmp" behind.
+void write_atomically(const std::filesystem::path& path, std::string_view contents,
+                      Durability durability = Durability::synced);
+
+// Adds to the end of a file in one write, making it and its folders if need be. Throws ErrorCode::io.
+void append_to_file(const std::filesystem::path& path, std::string_view contents);
+
+// Waits for sole use of `path`, among threads and processes, by locking "<path>.lock". The system drops the lock when
+// its owner dies, so the file that stays behind blocks nobody. Throws ErrorCode::io.
+class FileLock {
+ public:
+  explicit FileLock(const std::filesystem::path& path);
+  FileLock(const FileLock&) = delete;
+  FileLock& operator=(const FileLock&) = delete;
+  ~FileLock();
+
+ private:
+  Descriptor file_;
+};
+
+}  // namespace fp4jit
