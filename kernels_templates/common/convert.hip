@@ -1,0 +1,61 @@
+// Quantise, dequantise and repack, with one thread per block. The generator defines kConversion, kFormat, kRule,
+// kValueType, and the layouts kInputCodes, kInputScales, kOutputCodes and kOutputScales.
+#include "common/fp4_tensor.hip"
+#include "common/quantise.hip"
+
+enum Conversion { kQuantise, kDequantise, kRepack };
+
+using Input = Fp4Matrix<kInputCodes, kInputScales>;
+using Output = Fp4Matrix<kOutputCodes, kOutputScales>;
+
+DEVICE u8* value_row(const TensorArguments& args, u32 row) {
+  return args.values + (static_cast<i64>(group_y()) * args.rows + row) * args.value_row_stride;
+}
+
+DEVICE QuantisedBlock<32> quantise_block(const float (&values)[32], float) { return quantise_mx_block<kRule>(values); }
+DEVICE QuantisedBlock<16> quantise_block(const float (&values)[16], float global_scale) {
+  return quantise_nv_block<kRule>(values, global_scale);
+}
+
+DEVICE void quantise(const TensorArguments& args, u32 row, u32 block) {
+  float values[kBlock];
+  load_values<kValueType>(value_row(args, row), block, values);
+  const auto result = quantise_block(values, args.global_scale_device ? *args.global_scale_device : args.global_scale);
+  const Output output{args.output, args.blocks};
+  output.codes(row, block) = result.codes;
+  output.scale(row, block) = result.scale;
+}
+
+DEVICE void dequantise(const TensorArguments& args, u32 row, u32 block) {
+  float values[kBlock];
+  Input{args.input, args.blocks}.widen(row, block, args.global_scale, values);
+  BlockValues<kValueType> words;
+  UNROLL for (int i = 0; i < static_cast<int>(sizeof(words) / 4); ++i) {
+    words[i] = kValueType == DType::fp32 ? as_bits(values[i])
+                                         : round_pair<kValueType>(values[2 * i % kBlock], values[2 * i % kBlock + 1]);
+  }
+  reinterpret_cast<BlockValues<kValueType>*>(value_row(args, row))[block] = words;
+}
+
+DEVICE void repack(const TensorArguments& args, u32 row, u32 block) {
+  const Input input{args.input, args.blocks};
+  const Output output{args.output, args.blocks};
+  if (args.output.codes) output.codes(row, block) = input.codes(row, block);
+  if (!args.output.scales) return;
+  const Input transposed{args.input, args.rows};
+  output.scale(row, block) = args.column_major_scales ? transposed.scale(block, row) : input.scale(row, block);
+}
+
+extern "C" __global__ __launch_bounds__(kUtilityThreads) void fp4jit_convert(const TensorArguments args) {
+  const u32 place = group_x() * kUtilityThreads + thread_id();
+  const int row = place / args.padded_blocks;
+  const int block = place % args.padded_blocks;
+  if (row >= args.padded_rows) return;
+  if (row >= args.rows || block >= args.blocks) {
+    if (args.output.scales) Output{args.output, args.blocks}.scale(row, block) = 0;
+    return;
+  }
+  if constexpr (kConversion == kQuantise) quantise(args, row, block);
+  if constexpr (kConversion == kDequantise) dequantise(args, row, block);
+  if constexpr (kConversion == kRepack) repack(args, row, block);
+}

@@ -1,0 +1,32 @@
+// Source of the kernels that are no tuned products. Their sizes are run-time arguments.
+#pragma once
+
+#include <compare>
+#include <string>
+
+#include "fp4jit/types.hpp"
+
+namespace fp4jit {
+
+// What the kernel fp4jit_convert is compiled for. A field that its kind does not use keeps its default.
+struct Conversion {
+  enum class Kind { quantise, dequantise, repack };
+
+  Kind kind = Kind::quantise;
+  Format format = Format::mxfp4;
+  Rule rule = Rule::even;
+  DType value_dtype = DType::bf16;
+  Layout input_codes = Layout::plain;
+  Layout input_scales = Layout::plain;
+  Layout output_codes = Layout::plain;
+  Layout output_scales = Layout::plain;
+
+  friend auto operator<=>(const Conversion&, const Conversion&) = default;
+};
+
+std::string conversion_source(const Conversion& conversion);
+
+// The kernels fp4jit_reference and fp4jit_screen. They take A as FP4 if the call would quantise it.
+std::string reference_source(const Problem& problem);
+
+}  // namespace fp4jit
