@@ -1,9 +1,12 @@
 // Source in, code object out. Compiles run in worker processes and are cached on disk.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -15,9 +18,14 @@ namespace fp4jit {
 using CodeObject = std::vector<std::byte>;
 
 struct CompilerOptions {
-  std::filesystem::path cache_dir;  // empty: FP4JIT_CACHE_DIR, else the user's cache folder
-  int workers = 0;                  // 0: one per core
-  bool forbid_compiles = false;     // FP4JIT_NO_COMPILE sets it too
+  std::filesystem::path cache_dir;      // empty: FP4JIT_CACHE_DIR, else the user's cache folder
+  int workers = 0;                      // 0: one per core
+  std::optional<bool> forbid_compiles;  // unset: FP4JIT_NO_COMPILE
+  std::uint64_t cache_bytes = 0;        // 0: FP4JIT_CACHE_MB, else 1 GiB
+  std::chrono::milliseconds timeout = std::chrono::minutes(5);
+  std::string clang;  // a clang++ that compiles for AMD in hipRTC's place; empty: FP4JIT_CLANG, else none
+  // Folders that export_to() has filled. Those in FP4JIT_DB and the cache's folder are searched too.
+  std::vector<std::filesystem::path> bundles;
 };
 
 // Thread-safe. Calls from several threads compile in parallel, up to the number of workers.
@@ -29,6 +37,9 @@ class Compiler {
   // Throws ErrorCode::compiler, with the compiler's log, if the compile fails, crashes or hangs.
   std::shared_ptr<const CodeObject> compile(const std::string& source, const Target& target);
 
+  // Compiles, and puts the result in a bundle's folder, where compile() finds it with any compiler or none.
+  void export_to(const std::filesystem::path& bundle, const std::string& source, const Target& target);
+
   // Names the compiler and its real version, for provenance. Throws if there is none.
   std::string identity(const Target& target);
 
@@ -37,6 +48,9 @@ class Compiler {
   std::string disassemble(std::span<const std::byte> machine_code, const Target& target);
 
   [[nodiscard]] int workers() const;
+
+  // How many sources went to a compiler, because no cache had them.
+  [[nodiscard]] std::int64_t compiles() const;
 
  private:
   struct State;

@@ -1,0 +1,215 @@
+#include "jit/compiler.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <condition_variable>
+#include <functional>
+#include <future>
+#include <map>
+#include <mutex>
+
+#include "core/environment.hpp"
+#include "core/error.hpp"
+#include "core/hash.hpp"
+#include "core/log.hpp"
+#include "core/paths.hpp"
+#include "jit/disk_cache.hpp"
+#include "jit/protocol.hpp"
+#include "jit/toolchain.hpp"
+#include "jit/worker_pool.hpp"
+
+namespace fp4jit {
+namespace {
+
+namespace fs = std::filesystem;
+using Result = std::shared_ptr<const CodeObject>;
+
+constexpr const char* kCacheFolder = "kernels";
+constexpr const char* kBundleFolder = "code";
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+std::uint64_t default_cache_bytes() {
+  const std::string text = environment("FP4JIT_CACHE_MB").value_or("1024");
+  std::uint32_t megabytes = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), megabytes);
+  if (error != std::errc() || *end != '\0') reject("FP4JIT_CACHE_MB is '{}'; it must be a number of megabytes", text);
+  return std::uint64_t{megabytes} << 20;
+}
+
+CompilerOptions with_defaults(CompilerOptions options) {
+  if (options.cache_dir.empty()) options.cache_dir = default_cache_dir().value_or("");
+  if (options.workers <= 0) options.workers = usable_cores();
+  if (!options.forbid_compiles) options.forbid_compiles = environment_flag("FP4JIT_NO_COMPILE");
+  if (options.cache_bytes == 0) options.cache_bytes = default_cache_bytes();
+  if (options.clang.empty()) options.clang = environment("FP4JIT_CLANG").value_or("");
+  for (const std::string& path : environment_list("FP4JIT_DB")) options.bundles.emplace_back(path);
+  // The host may change its working folder later.
+  if (!options.cache_dir.empty()) options.bundles.push_back(options.cache_dir = fs::absolute(options.cache_dir));
+  for (fs::path& bundle : options.bundles) bundle = fs::absolute(bundle);
+  return options;
+}
+
+Message compile_request(const std::string& source, const Target& target) {
+  Message request{protocol::kCompile, source};
+  std::ranges::move(compile_options(target), std::back_inserter(request));
+  return request;
+}
+
+std::string digest_of(const Message& request) {
+  std::string chained;
+  for (const std::string& field : request) chained = digest({chained, field});
+  return chained;
+}
+
+std::string_view as_text(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+// Results in memory. Threads that want the same one wait for the first; a failure is not remembered.
+class SharedResults {
+ public:
+  Result get(const std::string& key, const std::function<std::string()>& make) {
+    std::unique_lock lock(mutex_);
+    if (const auto found = results_.find(key); found != results_.end()) {
+      const auto result = found->second;
+      lock.unlock();
+      return result.get();
+    }
+    if (bytes_ > kMostBytes) {
+      results_.clear();
+      bytes_ = 0;
+    }
+    std::promise<Result> promise;
+    results_[key] = promise.get_future();
+    lock.unlock();
+    try {
+      const std::string text = make();
+      const auto bytes = std::as_bytes(std::span(text));
+      auto result = std::make_shared<const CodeObject>(bytes.begin(), bytes.end());
+      bytes_ += bytes.size();
+      promise.set_value(result);
+      return result;
+    } catch (...) {
+      promise.set_exception(std::current_exception());
+      lock.lock();
+      results_.erase(key);
+      throw;
+    }
+  }
+
+ private:
+  static constexpr std::size_t kMostBytes = std::size_t{128} << 20;
+  std::mutex mutex_;
+  std::map<std::string, std::shared_future<Result>> results_;
+  std::atomic<std::size_t> bytes_ = 0;
+};
+
+// A counting lock. libstdc++'s std::counting_semaphore can miss a wake-up.
+class Turns {
+ public:
+  explicit Turns(int count) : free_(count) {}
+  void lock() {
+    std::unique_lock guard(mutex_);
+    freed_.wait(guard, [&] { return free_ > 0; });
+    --free_;
+  }
+  void unlock() {
+    const std::lock_guard guard(mutex_);
+    ++free_;
+    freed_.notify_one();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable freed_;
+  int free_;
+};
+
+}  // namespace
+
+struct Compiler::State {
+  explicit State(CompilerOptions given) : options(with_defaults(std::move(given))), turns(options.workers) {
+    if (!options.cache_dir.empty()) disk.emplace(options.cache_dir / kCacheFolder, options.cache_bytes);
+  }
+
+  WorkerPool& pool(const Toolchain& toolchain) {
+    const std::lock_guard lock(pools_mutex);
+    return pools.try_emplace(toolchain.name, toolchain, options.timeout).first->second;
+  }
+
+  WorkerPool& compiler_for(const Target& target) {
+    const bool by_clang = target.vendor == Vendor::amd && !options.clang.empty();
+    return pool(by_clang ? clang_toolchain(options.clang) : vendor_toolchain(target));
+  }
+
+  std::string cached_answer(WorkerPool& workers, const Message& request) {
+    const std::string key = digest({workers.identity(), digest_of(request)});
+    if (auto cached = disk ? disk->load(key) : std::nullopt) return std::move(*cached);
+    if (request.front() == protocol::kCompile) {
+      if (options.forbid_compiles.value_or(false)) {
+        fail(ErrorCode::compiler,
+             "the kernel is in no bundle or cache, and FP4JIT_NO_COMPILE forbids a compile; tune the shape, run "
+             "`fp4jit precompile` and name its folder in FP4JIT_DB");
+      }
+      ++compiles;
+      log_info("compiling kernel {}", key);
+    }
+    std::unique_lock turn(turns);
+    std::string answer = workers.ask(request);
+    turn.unlock();
+    if (disk) disk->store(key, answer);
+    return answer;
+  }
+
+  const CompilerOptions options;
+  Turns turns;
+  std::optional<DiskCache> disk;
+  SharedResults memory;
+  std::atomic<std::int64_t> compiles = 0;
+  std::mutex pools_mutex;
+  std::map<std::string, WorkerPool> pools;
+};
+
+Compiler::Compiler(CompilerOptions options) : state_(std::make_unique<State>(std::move(options))) {}
+
+Compiler::~Compiler() = default;
+
+std::shared_ptr<const CodeObject> Compiler::compile(const std::string& source, const Target& target) {
+  const Message request = compile_request(source, target);
+  const std::string key = digest_of(request);
+  return state_->memory.get(key, [&] {
+    for (const fs::path& bundle : state_->options.bundles) {
+      if (auto bundled = read_entry(bundle / kBundleFolder, key)) return std::move(*bundled);
+    }
+    return state_->cached_answer(state_->compiler_for(target), request);
+  });
+}
+
+void Compiler::export_to(const fs::path& bundle, const std::string& source, const Target& target) {
+  const Message request = compile_request(source, target);
+  write_entry(bundle / kBundleFolder, digest_of(request), state_->cached_answer(state_->compiler_for(target), request));
+}
+
+std::string Compiler::identity(const Target& target) { return state_->compiler_for(target).identity(); }
+
+std::string Compiler::disassemble(std::span<const std::byte> machine_code, const Target& target) {
+  if (target.vendor != Vendor::amd) fail(ErrorCode::unsupported, "code for {} cannot be disassembled", target.arch);
+  const Message request{protocol::kDisassemble, std::string(as_text(machine_code))};
+  const Result text = state_->memory.get(digest({target.arch, digest_of(request)}), [&] {
+    return state_->cached_answer(state_->pool(vendor_toolchain(target)), request);
+  });
+  return std::string(as_text(*text));
+}
+
+int Compiler::workers() const { return state_->options.workers; }
+
+std::int64_t Compiler::compiles() const { return state_->compiles; }
+
+}  // namespace fp4jit

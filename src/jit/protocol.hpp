@@ -1,0 +1,21 @@
+// What the library and its compile worker say to each other.
+//
+//   fp4jit-worker hiprtc LIBRARY ARCH | nvrtc LIBRARY | clang PROGRAM
+//
+// The worker first replies with the compiler's identity, then once to each request.
+// A reply is {kDone, result} or {kFailed, reason}.
+#pragma once
+
+namespace fp4jit::protocol {
+
+inline constexpr const char* kHiprtc = "hiprtc";
+inline constexpr const char* kNvrtc = "nvrtc";
+inline constexpr const char* kClang = "clang";
+
+inline constexpr const char* kCompile = "compile";          // then the source, then each option
+inline constexpr const char* kDisassemble = "disassemble";  // then the machine code
+
+inline constexpr const char* kDone = "done";
+inline constexpr const char* kFailed = "failed";
+
+}  // namespace fp4jit::protocol

@@ -1,0 +1,38 @@
+// The worker processes of one compiler. They are kept between requests, and replaced when they crash or hang.
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "core/child_process.hpp"
+#include "jit/toolchain.hpp"
+
+namespace fp4jit {
+
+// Thread-safe. It starts a worker for each request that finds none idle, so the caller limits their number.
+class WorkerPool {
+ public:
+  // Takes the first candidate that starts. Throws ErrorCode::compiler if none does.
+  WorkerPool(const Toolchain& toolchain, std::chrono::milliseconds timeout);
+
+  [[nodiscard]] const std::string& identity() const { return identity_; }
+
+  // The request's result. Throws ErrorCode::compiler.
+  std::string ask(const Message& request);
+
+ private:
+  std::unique_ptr<ChildProcess> start();
+  std::unique_ptr<ChildProcess> take_idle();
+
+  std::string name_;
+  std::chrono::milliseconds timeout_;
+  std::vector<std::string> command_;
+  std::string identity_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<ChildProcess>> idle_;
+};
+
+}  // namespace fp4jit

@@ -1,0 +1,122 @@
+#include "backend.hpp"
+
+#ifdef FP4JIT_WITH_HIP
+#include <hip/hiprtc.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "core/paths.hpp"
+#include "core/shared_library.hpp"
+#include "rtc_program.hpp"
+
+namespace fp4jit {
+namespace {
+
+struct HiprtcApi {
+  SharedLibrary library;
+  FP4JIT_IMPORT(error_text, hiprtcGetErrorString);
+  FP4JIT_IMPORT(create, hiprtcCreateProgram);
+  FP4JIT_IMPORT(compile, hiprtcCompileProgram);
+  FP4JIT_IMPORT(log_size, hiprtcGetProgramLogSize);
+  FP4JIT_IMPORT(log, hiprtcGetProgramLog);
+  FP4JIT_IMPORT(code_size, hiprtcGetCodeSize);
+  FP4JIT_IMPORT(code, hiprtcGetCode);
+  FP4JIT_IMPORT(destroy, hiprtcDestroyProgram);
+};
+
+// hipRTC opens comgr by name at its first compile. Loading the copy beside it now makes that the one it gets, and
+// makes it and its LLVM part of the identity.
+SharedLibrary open_comgr() {
+  if (const auto loaded = loaded_library("libamd_comgr")) return SharedLibrary(*loaded);
+  const auto folder = loaded_library("libhiprtc").value_or("").parent_path();
+  return SharedLibrary(library_in(folder, "libamd_comgr").value_or("libamd_comgr.so.3"));
+}
+
+// comgr's header is not in every installation that has the library; these few calls are stable. Success is 0.
+class Disassembler {
+ public:
+  Disassembler(const SharedLibrary& comgr, const std::string& arch)
+      : decode_(comgr.get<Decode>("amd_comgr_disassemble_instruction")) {
+    const auto create = comgr.get<Create>("amd_comgr_create_disassembly_info");
+    const auto ignore_address = [](std::uint64_t, void*) {};
+    if (create(("amdgcn-amd-amdhsa--" + arch).c_str(), read, print, ignore_address, &info_) != 0) {
+      fail(ErrorCode::compiler, "it is too old for {}", arch);
+    }
+  }
+
+  [[nodiscard]] std::string listing(std::string_view code) const {
+    constexpr std::uint64_t kWord = 4;
+    std::string text;
+    for (std::uint64_t offset = 0, size = 0; offset < code.size(); offset += size) {
+      Cursor cursor{code};
+      if (decode_(info_, offset, &cursor, &size) != 0 || size == 0) {
+        size = kWord;
+        cursor.instruction = ".invalid";
+      }
+      text += fmt::format("{} {} {}\n", offset, size, cursor.instruction);
+    }
+    return text;
+  }
+
+ private:
+  struct Cursor {
+    std::string_view code;
+    std::string instruction;
+  };
+  using Read = std::uint64_t (*)(std::uint64_t from, char* to, std::uint64_t size, void* cursor);
+  using Print = void (*)(const char* instruction, void* cursor);
+  using Create = int (*)(const char* isa, Read, Print, void (*annotate)(std::uint64_t, void*), std::uint64_t* info);
+  using Decode = int (*)(std::uint64_t info, std::uint64_t address, void* cursor, std::uint64_t* size);
+
+  static std::uint64_t read(std::uint64_t from, char* to, std::uint64_t size, void* cursor) {
+    const std::string_view code = static_cast<Cursor*>(cursor)->code;
+    return from < code.size() ? code.copy(to, size, from) : 0;
+  }
+
+  static void print(const char* instruction, void* cursor) {
+    std::string& line = static_cast<Cursor*>(cursor)->instruction;
+    line = instruction + std::strspn(instruction, " \t");
+    std::ranges::replace(line, '\n', ' ');
+    line.erase(line.find_last_not_of(' ') + 1);
+  }
+
+  Decode decode_;
+  std::uint64_t info_ = 0;
+};
+
+class Hiprtc final : public Backend {
+ public:
+  // Making the disassembler also proves that this LLVM knows the chip; hipRTC would abort if it did not.
+  Hiprtc(const std::string& path, const std::string& arch)
+      : api_{SharedLibrary(path)}, disassembler_(open_comgr(), arch) {}
+
+  std::string identity() override {
+    return fmt::format("hipRTC ({})", identify_libraries({"libhiprtc", "libamd_comgr", "libLLVM", "libclang"}));
+  }
+
+  std::string compile(const std::string& source, std::vector<const char*> options) override {
+    return compile_program<hiprtcProgram>(api_, source, options);
+  }
+
+  std::string disassemble(const std::string& machine_code) override { return disassembler_.listing(machine_code); }
+
+ private:
+  HiprtcApi api_;
+  Disassembler disassembler_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_hiprtc(const std::string& library, const std::string& arch) {
+  setenv("AMD_COMGR_CACHE", "0", 1);  // it would store every result a second time
+  return std::make_unique<Hiprtc>(library, arch);
+}
+
+}  // namespace fp4jit
+#else
+std::unique_ptr<fp4jit::Backend> fp4jit::open_hiprtc(const std::string& /*library*/, const std::string& /*arch*/) {
+  fail(ErrorCode::unsupported, "fp4jit was built without HIP's headers");
+}
+#endif
