@@ -17,7 +17,7 @@ endforeach()
 
 # The CLI and the tests link this archive; users link the shared library, which exports include/ alone.
 add_library(fp4jit_internal STATIC ${sources})
-target_include_directories(fp4jit_internal PUBLIC . include ${PROJECT_SOURCE_DIR}/kernels_templates
+target_include_directories(fp4jit_internal PUBLIC . include ${PROJECT_SOURCE_DIR}/kernels_templates ${PROJECT_SOURCE_DIR}/tools
                            PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_compile_definitions(fp4jit_internal PUBLIC FP4JIT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fp4jit_internal PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS}

@@ -17,6 +17,10 @@
 
 namespace fp4jit {
 
+namespace sim {
+struct Extension;
+}
+
 struct DeviceInfo {
   std::string id;    // "cuda:0", "hip:1" or "sim:0"
   std::string name;  // the card's
@@ -26,6 +30,9 @@ struct DeviceInfo {
 };
 
 using Function = void*;
+
+// cudaStreamPerThread and hipStreamPerThread.
+inline Stream per_thread_stream() { return reinterpret_cast<Stream>(2); }
 
 // A loaded code object. Its functions live as long as it does.
 class Module {
@@ -43,7 +50,7 @@ struct Launch {
   std::uint32_t threads = 0;
   std::uint32_t dynamic_shared_bytes = 0;
   bool dependent = false;                // NVIDIA: may start before the stream's previous kernel ends
-  std::span<const std::byte> arguments;  // the kernel's parameters, packed as it declares them
+  std::span<const std::byte> arguments;  // the kernel's parameters, packed as it declares them, and no more
 };
 
 // Recorded launches that can be replayed.
@@ -58,7 +65,11 @@ class Device {
   virtual ~Device() = default;
   [[nodiscard]] virtual const DeviceInfo& info() const = 0;
 
-  // Memory. Uploads and downloads are complete on return; the others are ordered in their stream.
+  // The simulator's sampling, counters and other settings (sim/extension.hpp); null on a GPU.
+  [[nodiscard]] virtual const sim::Extension* simulator() const { return nullptr; }
+
+  // Memory. Uploads and downloads wait for the default stream alone, and are complete on return; copies and fills are
+  // ordered in their stream. Allocating, loading and waiting for a stream disturb no capture in another stream.
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void release(void* pointer) noexcept = 0;
   virtual void upload(void* destination, const void* source, std::size_t bytes) = 0;
@@ -70,9 +81,14 @@ class Device {
   // Allocates nothing.
   virtual void launch(const Launch& launch, Stream stream) = 0;
 
+  // It is not ordered with the default stream.
   virtual Stream create_stream() = 0;
   virtual void destroy_stream(Stream stream) noexcept = 0;
   virtual void synchronize(Stream stream) = 0;
+
+  // Tells streams apart where their handles do not: per_thread_stream() is another stream on each thread, and a new
+  // stream may get the handle of a destroyed one whose work is still running.
+  virtual std::uint64_t stream_id(Stream stream);
 
   // The capture under way in this stream, if any.
   virtual std::optional<std::uint64_t> capture_id(Stream stream) = 0;
@@ -86,6 +102,9 @@ class Compiler;
 
 // Every GPU, then the simulator.
 std::vector<DeviceInfo> list_devices();
+
+// The id of the calling thread's current GPU. Nothing on a machine without one: never the simulator.
+std::optional<std::string> current_gpu();
 
 // "cuda:N", "hip:N", "sim" or "sim:N". The simulator decodes instructions through the compiler.
 std::shared_ptr<Device> open_device(std::string_view id, const std::shared_ptr<Compiler>& compiler);

@@ -1,0 +1,261 @@
+// NVIDIA GPUs through the driver API, in the primary context, which is the one that the CUDA runtime uses.
+// Every symbol here is in the drivers for CUDA 12.0 and later.
+#include "core/error.hpp"
+#include "device/platform.hpp"
+
+#ifdef FP4JIT_WITH_CUDA
+#include <cuda.h>
+
+#include <array>
+
+#include "core/shared_library.hpp"
+#include "device/driver_device.hpp"
+
+namespace fp4jit {
+namespace {
+
+constexpr int kFirstHopper = 90;
+
+struct CudaApi {
+  SharedLibrary library{"libcuda.so.1"};
+  FP4JIT_IMPORT(initialise, cuInit);
+  FP4JIT_IMPORT(error_name, cuGetErrorName);
+  FP4JIT_IMPORT(error_text, cuGetErrorString);
+  FP4JIT_IMPORT(device_count, cuDeviceGetCount);
+  FP4JIT_IMPORT(get_device, cuDeviceGet);
+  FP4JIT_IMPORT(device_name, cuDeviceGetName);
+  FP4JIT_IMPORT(device_memory, cuDeviceTotalMem);
+  FP4JIT_IMPORT(device_attribute, cuDeviceGetAttribute);
+  FP4JIT_IMPORT(retain_primary, cuDevicePrimaryCtxRetain);
+  FP4JIT_IMPORT(current_context, cuCtxGetCurrent);
+  FP4JIT_IMPORT(current_device, cuCtxGetDevice);
+  FP4JIT_IMPORT(push_context, cuCtxPushCurrent);
+  FP4JIT_IMPORT(pop_context, cuCtxPopCurrent);
+  FP4JIT_IMPORT(allocate, cuMemAlloc);
+  FP4JIT_IMPORT(release, cuMemFree);
+  FP4JIT_IMPORT(upload, cuMemcpyHtoD);
+  FP4JIT_IMPORT(download, cuMemcpyDtoH);
+  FP4JIT_IMPORT(copy, cuMemcpyDtoDAsync);
+  FP4JIT_IMPORT(fill, cuMemsetD8Async);
+  FP4JIT_IMPORT(load_module, cuModuleLoadData);
+  FP4JIT_IMPORT(unload_module, cuModuleUnload);
+  FP4JIT_IMPORT(get_function, cuModuleGetFunction);
+  FP4JIT_IMPORT(set_function_attribute, cuFuncSetAttribute);
+  FP4JIT_IMPORT(get_function_attribute, cuFuncGetAttribute);
+  FP4JIT_IMPORT(launch, cuLaunchKernelEx);
+  FP4JIT_IMPORT(create_stream, cuStreamCreate);
+  FP4JIT_IMPORT(destroy_stream, cuStreamDestroy);
+  FP4JIT_IMPORT(synchronize, cuStreamSynchronize);
+  FP4JIT_IMPORT(stream_id, cuStreamGetId);
+  FP4JIT_IMPORT(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
+  FP4JIT_IMPORT(begin_capture, cuStreamBeginCapture);
+  FP4JIT_IMPORT(end_capture, cuStreamEndCapture);
+  FP4JIT_IMPORT(instantiate, cuGraphInstantiateWithFlags);
+  FP4JIT_IMPORT(launch_graph, cuGraphLaunch);
+  FP4JIT_IMPORT(destroy_graph, cuGraphDestroy);
+  FP4JIT_IMPORT(destroy_executable, cuGraphExecDestroy);
+  FP4JIT_IMPORT(create_event, cuEventCreate);
+  FP4JIT_IMPORT(destroy_event, cuEventDestroy);
+  FP4JIT_IMPORT(record_event, cuEventRecord);
+  FP4JIT_IMPORT(await_event, cuEventSynchronize);
+
+  // CUDA 13's header maps these two names to versions that older drivers lack.
+  using CaptureInfo = CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
+                                   size_t*);
+  using ElapsedTime = CUresult (*)(float*, CUevent, CUevent);
+  CaptureInfo capture_info = library.get<CaptureInfo>("cuStreamGetCaptureInfo_v2");
+  ElapsedTime elapsed_ms = library.get<ElapsedTime>("cuEventElapsedTime");
+
+  void check(CUresult status, std::string_view action) const {
+    if (status == CUDA_SUCCESS) return;
+    const char* name = nullptr;
+    const char* text = nullptr;
+    const bool known = error_name(status, &name) == CUDA_SUCCESS && error_text(status, &text) == CUDA_SUCCESS;
+    if (!known) fail(ErrorCode::device, "CUDA could not {}: error {}", action, static_cast<int>(status));
+    fail(ErrorCode::device, "CUDA could not {}: {} ({})", action, text, name);
+  }
+};
+
+struct CudaContext {
+  using Api = CudaApi;
+  using Address = CUdeviceptr;
+  using StreamHandle = CUstream;
+  using EventHandle = CUevent;
+  using ModuleHandle = CUmodule;
+  using GraphHandle = CUgraph;
+  using ExecutableHandle = CUgraphExec;
+  static constexpr auto kRelaxedCapture = CU_STREAM_CAPTURE_MODE_RELAXED;
+  static constexpr auto kThreadLocalCapture = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
+  static constexpr unsigned kNonBlockingStream = CU_STREAM_NON_BLOCKING;
+  static constexpr unsigned kTimingEvent = CU_EVENT_DEFAULT;
+
+  class Current {
+   public:
+    explicit Current(const CudaContext& context) : api_(context.api) {
+      CUcontext current = nullptr;
+      api_->current_context(&current);
+      pushed_ = current != context.primary && api_->push_context(context.primary) == CUDA_SUCCESS;
+    }
+    Current(const Current&) = delete;
+    Current& operator=(const Current&) = delete;
+    ~Current() {
+      CUcontext popped = nullptr;
+      if (pushed_) api_->pop_context(&popped);
+    }
+
+   private:
+    const Api* api_;
+    bool pushed_;
+  };
+
+  void check(CUresult status, std::string_view action) const { api->check(status, action); }
+
+  [[nodiscard]] Function function(CUmodule module, const std::string& name, int dynamic_shared_bytes) const {
+    CUfunction kernel = nullptr;
+    check(api->get_function(&kernel, module, name.c_str()), "find the kernel " + name);
+    int allowed = 0;
+    check(api->get_function_attribute(&allowed, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel),
+          "load " + name);
+    if (dynamic_shared_bytes > allowed) {
+      check(api->set_function_attribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_shared_bytes),
+            fmt::format("give {} {} bytes of shared memory", name, dynamic_shared_bytes));
+    }
+    // Permits clusters of more than eight workgroups. Where that is refused, so is the launch of such a kernel.
+    if (hopper) api->set_function_attribute(kernel, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
+    return kernel;
+  }
+
+  const Api* api;
+  CUcontext primary;
+  bool hopper;  // or newer: has clusters and dependent launch
+};
+
+class CudaDevice final : public DriverDevice<CudaContext> {
+ public:
+  using DriverDevice::DriverDevice;
+
+  void upload(void* destination, const void* source, std::size_t bytes) override {
+    const OutsideCapture scope(context());
+    api().check(api().upload(address(destination), source, bytes), "copy to the device");
+    // From pageable memory, the copy returns once it is staged.
+    synchronize(nullptr);
+  }
+
+  void download(void* destination, const void* source, std::size_t bytes) override {
+    const OutsideCapture scope(context());
+    api().check(api().download(destination, address(source), bytes), "copy from the device");
+  }
+
+  void copy(void* destination, const void* source, std::size_t bytes, Stream stream) override {
+    const Current scope(context());
+    api().check(api().copy(address(destination), address(source), bytes, native(stream)), "copy device memory");
+  }
+
+  void launch(const Launch& launch, Stream stream) override {
+    CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+    overlap.value.programmaticStreamSerializationAllowed = 1;
+    const CUlaunchConfig config{.gridDimX = launch.grid_x,
+                                .gridDimY = launch.grid_y,
+                                .gridDimZ = launch.grid_z,
+                                .blockDimX = launch.threads,
+                                .blockDimY = 1,
+                                .blockDimZ = 1,
+                                .sharedMemBytes = launch.dynamic_shared_bytes,
+                                .hStream = native(stream),
+                                .attrs = &overlap,
+                                .numAttrs = launch.dependent && context().hopper ? 1U : 0U};
+    std::size_t bytes = launch.arguments.size();
+    std::array<void*, 5> packed{CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<std::byte*>(launch.arguments.data()),
+                                CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
+    const Current scope(context());
+    api().check(
+        api().launch(&config, static_cast<CUfunction>(launch.function), nullptr, bytes == 0 ? nullptr : packed.data()),
+        "launch a kernel");
+  }
+
+  std::uint64_t stream_id(Stream stream) override {
+    if (stream == nullptr || stream == per_thread_stream()) return Device::stream_id(stream);
+    const Current scope(context());
+    unsigned long long id = 0;
+    api().check(api().stream_id(native(stream), &id), "identify a stream");
+    return id + 1;  // 0 is the default stream's
+  }
+
+  std::optional<std::uint64_t> capture_id(Stream stream) override {
+    if (stream == nullptr) return std::nullopt;
+    const Current scope(context());
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    api().check(api().capture_info(native(stream), &status, &id, nullptr, nullptr, nullptr), "query a stream");
+    return status == CU_STREAM_CAPTURE_STATUS_NONE ? std::nullopt : std::optional<std::uint64_t>(id);
+  }
+};
+
+class CudaPlatform final : public Platform {
+ public:
+  CudaPlatform() { api_.check(api_.initialise(0), "start"); }
+
+  [[nodiscard]] int device_count() const override {
+    int count = 0;
+    api_.check(api_.device_count(&count), "count its devices");
+    return count;
+  }
+
+  // A CUdevice is its ordinal.
+  [[nodiscard]] int current_device() const override {
+    CUdevice current = 0;
+    return api_.current_device(&current) == CUDA_SUCCESS ? current : 0;
+  }
+
+  [[nodiscard]] DeviceInfo describe(int ordinal) const override {
+    const CUdevice card = device(ordinal);
+    const auto attribute = [&](CUdevice_attribute which) {
+      int value = 0;
+      api_.check(api_.device_attribute(&value, which, card), "describe a device");
+      return value;
+    };
+    std::array<char, 256> name{};
+    api_.check(api_.device_name(name.data(), name.size() - 1, card), "name a device");
+    DeviceInfo info{.id = fmt::format("cuda:{}", ordinal), .name = name.data()};
+    api_.check(api_.device_memory(&info.memory_bytes, card), "describe a device");
+    info.target = target_for(fmt::format("sm_{}{}", attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+                                         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)));
+    info.target.compute_units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+    info.target.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+    info.target.cache_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
+    return info;
+  }
+
+  // The context is never released: the host's memory may live in it, with ours the only reference.
+  [[nodiscard]] std::shared_ptr<Device> open(int ordinal,
+                                             const std::shared_ptr<Compiler>& /*compiler*/) const override {
+    DeviceInfo info = describe(ordinal);
+    CudaContext context{.api = &api_, .primary = nullptr, .hopper = info.target.version >= kFirstHopper};
+    api_.check(api_.retain_primary(&context.primary, device(ordinal)), "open a device");
+    return std::make_shared<CudaDevice>(context, std::move(info));
+  }
+
+ private:
+  [[nodiscard]] CUdevice device(int ordinal) const {
+    CUdevice card = 0;
+    api_.check(api_.get_device(&card, ordinal), "find a device");
+    return card;
+  }
+
+  CudaApi api_;
+};
+
+}  // namespace
+
+// Never destroyed, since a handle in a static variable may outlive it.
+const Platform& cuda_platform() {
+  static const auto* const platform = new CudaPlatform;
+  return *platform;
+}
+
+}  // namespace fp4jit
+#else
+const fp4jit::Platform& fp4jit::cuda_platform() {
+  fail(ErrorCode::unsupported, "fp4jit was built without CUDA's headers");
+}
+#endif

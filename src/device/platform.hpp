@@ -1,0 +1,25 @@
+// One runtime library and the devices that it offers.
+#pragma once
+
+#include <memory>
+
+#include "device/device.hpp"
+
+namespace fp4jit {
+
+class Platform {
+ public:
+  virtual ~Platform() = default;
+  [[nodiscard]] virtual int device_count() const = 0;
+  [[nodiscard]] virtual int current_device() const = 0;
+  // Throws for a chip that is not supported. It takes none of the device's memory.
+  [[nodiscard]] virtual DeviceInfo describe(int ordinal) const = 0;
+  [[nodiscard]] virtual std::shared_ptr<Device> open(int ordinal, const std::shared_ptr<Compiler>& compiler) const = 0;
+};
+
+// Each loads its library on first use, and throws if the library, its driver or the support in this build is missing.
+const Platform& cuda_platform();
+const Platform& hip_platform();
+const Platform& simulator_platform();
+
+}  // namespace fp4jit
