@@ -76,7 +76,9 @@ DEVICE QuantisedBlock<16> quantise_nv_block(const float (&values)[16], float glo
   }
   UNROLL for (int i = 0; i < 16; ++i) {
     const float scaled = kScaleRule == Rule::modelopt ? values[i] / factor : values[i] * factor;
-    block.codes[i / 8] |= (scaled == 0.0f ? 0 : e2m1_code(scaled)) << (i % 8 * 4);
+    // -0 loses its sign, while under a zero scale negative values keep theirs.
+    const bool zero = (kScaleRule == Rule::modelopt ? scaled : values[i]) == 0.0f;
+    block.codes[i / 8] |= (zero ? 0 : e2m1_code(scaled)) << (i % 8 * 4);
   }
   return block;
 }

@@ -198,8 +198,8 @@ void write_npy(const std::filesystem::path& path, const NpyArray& array) {
     reject("cannot write {}: {} bytes are no {} array of shape {}", path.string(), array.data.size(),
            name_of(array.type), shape_text(array));
   }
-  std::string header =
-      fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}", info(array.type).descr, shape_text(array));
+  std::string header = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}", info(array.type).descr,
+                                   shape_text(array));
   // The format pads the header with spaces, so that the data starts at a multiple of 64 bytes.
   constexpr std::size_t kPreamble = 10;
   header.append(63 - (kPreamble + header.size()) % 64, ' ') += '\n';

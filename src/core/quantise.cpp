@@ -31,7 +31,7 @@ std::uint8_t scale_mx(std::span<float> values, float largest, Rule rule) {
   return byte;
 }
 
-// These two keep their authors' order of operations, which decides ties. Adding zero turns -0 into +0, as they do.
+// These two keep their authors' order of operations, which decides ties. Both turn -0 into +0.
 std::uint8_t scale_modelopt(std::span<float> values, float largest, float global_scale) {
   const float wanted = largest / (6.0F * global_scale);
   const std::uint8_t byte = e4m3_code(wanted == 0 ? 1.0F : std::max(wanted, 0x1p-9F));
@@ -44,12 +44,13 @@ std::uint8_t scale_vllm(std::span<float> values, float largest, float global_sca
   const float inverse = 1.0F / global_scale;
   const std::uint8_t byte = e4m3_code(inverse * (largest * (1.0F / 6.0F)));
   const float factor = byte == 0 ? 0.0F : 1.0F / (e4m3_value(byte) * (1.0F / inverse));
-  for (float& value : values) value = value == 0 ? 0.0F : value * factor + 0.0F;
+  for (float& value : values) value = value == 0 ? 0.0F : value * factor;
   return byte;
 }
 
 // Writes the codes and returns the scale byte.
-std::uint8_t quantise_block(std::span<float> values, Format format, Rule rule, float global_scale, std::uint8_t* codes) {
+std::uint8_t quantise_block(std::span<float> values, Format format, Rule rule, float global_scale,
+                            std::uint8_t* codes) {
   float largest = 0;
   bool finite = true;
   for (const float value : values) {
@@ -63,13 +64,15 @@ std::uint8_t quantise_block(std::span<float> values, Format format, Rule rule, f
   const std::uint8_t scale = rule == Rule::modelopt ? scale_modelopt(values, largest, global_scale)
                              : rule == Rule::vllm   ? scale_vllm(values, largest, global_scale)
                                                     : scale_mx(values, largest, rule);
-  for (std::size_t i = 0; i < values.size(); i += 2) codes[i / 2] = e2m1_code(values[i]) | e2m1_code(values[i + 1]) << 4;
+  for (std::size_t i = 0; i < values.size(); i += 2)
+    codes[i / 2] = e2m1_code(values[i]) | e2m1_code(values[i + 1]) << 4;
   return scale;
 }
 
 }  // namespace
 
-Fp4Shape quantise(const Fp4Shape& shape, const void* values, void* codes, void* scales, const QuantiseOptions& options) {
+Fp4Shape quantise(const Fp4Shape& shape, const void* values, void* codes, void* scales,
+                  const QuantiseOptions& options) {
   const auto [to, rule, row_stride] = check_quantise(shape, values, codes, scales, options);
   if (options.global_scale_device != nullptr) reject("the host quantiser takes global_scale, not global_scale_device");
   std::fill_n(static_cast<std::uint8_t*>(scales), scale_buffer_bytes(to), 0);

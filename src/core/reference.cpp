@@ -140,9 +140,8 @@ bool is_poison(DType out_dtype, const void* c, std::int64_t index) {
 
 std::string describe_fault(const Problem& problem, std::int64_t output, const Expected& want, const void* got) {
   const std::int64_t line = output / problem.n;
-  const std::string found = is_poison(problem.out_dtype, got, 0)
-                                ? "unwritten"
-                                : fmt::format("{:.9g}", load_value(problem.out_dtype, got, 0));
+  const std::string found =
+      is_poison(problem.out_dtype, got, 0) ? "unwritten" : fmt::format("{:.9g}", load_value(problem.out_dtype, got, 0));
   const double bound = slack(problem.out_dtype, want.value) + error_factor(problem.k) * 0x1p-24 * want.magnitude;
   return fmt::format("C[{},{},{}] is {}, not {:.9g} +- {:.2g}", line / problem.m, line % problem.m, output % problem.n,
                      found, want.value, bound);

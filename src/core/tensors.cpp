@@ -25,7 +25,8 @@ void check_shape(const Fp4Shape& shape) {
     reject("K = {} is no multiple of {}, the block size of {}; pad K with zeros", shape.k, block_size(shape.format),
            format_name);
   }
-  if (shape.rows * shape.k > (std::int64_t{1} << 46) / shape.l) reject("a tensor holds more than 2^46 values; split it");
+  if (shape.rows * shape.k > (std::int64_t{1} << 46) / shape.l)
+    reject("a tensor holds more than 2^46 values; split it");
   check_weight_layout(shape.layout, shape.rows, shape.k);
   check_scale_layout(shape.scale_layout);
 }
@@ -118,7 +119,8 @@ Quantisation check_quantise(const Fp4Shape& shape, const void* values, const voi
     reject("the rule {} is not for {}; use {}", name, name_of(shape.format),
            is_mx ? "even, floor, rceil or ceil" : "modelopt or vllm");
   }
-  if (is_mx && options.global_scale_device != nullptr) reject("mxfp4 has no global scale; leave global_scale_device null");
+  if (is_mx && options.global_scale_device != nullptr)
+    reject("mxfp4 has no global scale; leave global_scale_device null");
 
   const std::int64_t row_bytes = bytes_of(options.dtype, shape.k);
   const std::int64_t stride = options.row_stride == kDense ? row_bytes : options.row_stride;
@@ -158,7 +160,11 @@ Fp4Shape check_repack(const Fp4Shape& shape, const void* codes, const void* scal
                  {"new_codes", new_codes, code_bytes, true},
                  {"new_scales", new_scales, with_scales ? scale_buffer_bytes(to) : 0, true}});
   // A part that is left out keeps its layout.
-  return {shape.format, shape.rows, shape.k, shape.l, with_codes ? to.layout : shape.layout,
+  return {shape.format,
+          shape.rows,
+          shape.k,
+          shape.l,
+          with_codes ? to.layout : shape.layout,
           with_scales || shape.rows == 0 ? to.scale_layout : shape.scale_layout};
 }
 

@@ -1,0 +1,93 @@
+// Seeded samples of op x layout x type x rule x ragged shape x variant x arguments.
+#include <catch2/catch.hpp>
+
+#include "codegen/variants.hpp"
+#include "harness.hpp"
+
+namespace fp4jit::test {
+namespace {
+
+// Mostly near a multiple of a tile's side, where masks and tails go wrong.
+int ragged(Random& random, int most) {
+  if (random.one_in(3)) return random.between(1, most);
+  const int step = random.among({8, 16, 32, 64, 128});
+  return std::max(step * random.between(0, most / step) + random.between(-1, 1), 2);
+}
+
+Layout any_scale_layout(Random& random) { return random.among({Layout::plain, Layout::aiter, Layout::blocked}); }
+
+Problem random_problem(Random& random, Op op, bool a_is_fp4) {
+  Problem problem{.op = op,
+                  .a_dtype = a_is_fp4 ? DType::fp4 : random.among({DType::bf16, DType::bf16, DType::fp16}),
+                  .out_dtype = random.among({DType::bf16, DType::fp16, DType::fp32, DType::fp32}),
+                  .b_layout = random.among({Layout::plain, Layout::aiter}),
+                  .b_scale_layout = any_scale_layout(random),
+                  .a_scale_layout = any_scale_layout(random),
+                  .rule = random.among({Rule::even, Rule::even, Rule::floor, Rule::rceil, Rule::ceil})};
+  problem.m = random.one_in(4) ? 1 : ragged(random, random.among({20, 70, 300}));
+  problem.n = ragged(random, random.among({70, 300, 600}));
+  problem.l = random.among({1, 1, 2, 3});
+  const int block = block_size(format_of(op));
+  problem.k =
+      random.one_in(3) ? 256 * random.between(1, 10) : block * random.between(1, random.among({256, 3000}) / block);
+  if (random.one_in(a_is_fp4 ? 4 : 12)) {
+    problem.m = ragged(random, 600);
+    problem.n = 1;
+    problem.b_layout = Layout::plain;
+  }
+  if (problem.b_layout == Layout::aiter) {
+    problem.n = round_up(problem.n, 16);
+    problem.k = round_up(problem.k, 64);
+  }
+  return canonical(problem);
+}
+
+void randomise_arguments(Random& random, Case& spec) {
+  const auto gap = [&](std::int64_t unit) { return random.one_in(2) ? unit * random.between(1, 9) : 0; };
+  spec.placement = {.a_row_gap = gap(16),
+                    .b_row_gap = gap(16),
+                    .c_row_gap = gap(bytes_of(spec.problem.out_dtype, 1)),
+                    .batch_gap = gap(16),
+                    .shared_a = random.one_in(6),
+                    .shared_b = random.one_in(6),
+                    .interleaved_c = random.one_in(4),
+                    .least_aligned = random.one_in(2),
+                    .scalars_on_device = random.one_in(2)};
+  spec.alpha = static_cast<float>(random.fraction() * 3 - 1.5);
+  if (!random.one_in(4)) spec.bias = random.among({DType::bf16, DType::fp16, DType::fp32});
+}
+
+// Compiling costs more than running, so each variant runs three times: on dense operands, on wide-range ones, and
+// with another M and L and every optional argument.
+void check_samples(Op op, bool a_is_fp4) {
+  const std::uint64_t seed = test_seed() * 16 + static_cast<std::uint64_t>(op) * 2 + (a_is_fp4 ? 1 : 0);
+  Random random(seed);
+  VariantSampler sampler(~seed);
+  std::vector<Case> cases;
+  for (int sample = 0; sample < sample_count(op == Op::mxfp4 && !a_is_fp4 ? 16 : 10); ++sample) {
+    Case spec{.problem = random_problem(random, op, a_is_fp4), .seed = random.bits()};
+    spec.config = sampler.any(spec.problem);
+    cases.push_back(spec);
+    spec.spread = Spread::wide;
+    cases.push_back(spec);
+
+    Problem other = spec.problem;
+    other.m = ragged(random, static_cast<int>(other.m));
+    other.l = random.between(2, 3);
+    if (!why_illegal(other, spec.config, target())) spec.problem = other;
+    spec.spread = Spread::ordinary;
+    randomise_arguments(random, spec);
+    cases.push_back(spec);
+  }
+  check_cases(cases);
+}
+
+TEST_CASE("mxfp4 variants that quantise A", "[property][mxfp4]") { check_samples(Op::mxfp4, false); }
+TEST_CASE("mxfp4 variants with FP4 A", "[property][mxfp4-packed]") { check_samples(Op::mxfp4, true); }
+TEST_CASE("mxfp4-w4a16 variants", "[property][mxfp4-w4a16]") { check_samples(Op::mxfp4_w4a16, false); }
+TEST_CASE("nvfp4 variants with FP4 A", "[property][nvfp4]") { check_samples(Op::nvfp4, true); }
+TEST_CASE("nvfp4 variants that quantise A", "[property][nvfp4-quantised]") { check_samples(Op::nvfp4, false); }
+TEST_CASE("nvfp4-w4a16 variants", "[property][nvfp4-w4a16]") { check_samples(Op::nvfp4_w4a16, false); }
+
+}  // namespace
+}  // namespace fp4jit::test

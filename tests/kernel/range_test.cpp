@@ -1,0 +1,90 @@
+// The ends of the number formats, and what lies beyond them.
+#include <catch2/catch.hpp>
+#include <cmath>
+
+#include "harness.hpp"
+
+namespace fp4jit::test {
+namespace {
+
+// Rows 0, 2 and the last are spoilt. The reference holds the rows between them to the usual bound.
+void spoil_activations(Operands& operands) {
+  const Problem& problem = operands.problem;
+  const auto set = [&](std::int64_t m, std::int64_t k, float value) {
+    store_value(problem.a_dtype, operands.a.data(), m * problem.k + k, value);
+  };
+  set(0, problem.k - 1, NAN);
+  set(2, 0, INFINITY);
+  set(problem.m - 1, problem.k / 2 + 5, -INFINITY);
+}
+
+void check_non_finite_activations(Op op) {
+  Cases cases;
+  cases.add_each_family({.problem = {op, 6, 40, 352, 1, DType::bf16}, .edit = spoil_activations});
+  cases.add_any({.problem = {op, 6, 40, 352, 1, DType::fp16}, .edit = spoil_activations});
+  check_cases(cases.list);
+}
+
+TEST_CASE("mxfp4 turns a row with NaN or infinity into NaN", "[range][mxfp4]") {
+  check_non_finite_activations(Op::mxfp4);
+}
+TEST_CASE("nvfp4 turns a row with NaN or infinity into NaN", "[range][nvfp4-quantised]") {
+  check_non_finite_activations(Op::nvfp4);
+}
+TEST_CASE("w4a16 keeps NaN and infinity within their rows", "[range][mxfp4-w4a16][nvfp4-w4a16]") {
+  check_non_finite_activations(Op::mxfp4_w4a16);
+  check_non_finite_activations(Op::nvfp4_w4a16);
+}
+
+TEST_CASE("A NaN scale makes its own row or column NaN", "[range][mxfp4-packed][nvfp4]") {
+  const auto spoil_scales = [](Operands& operands) {
+    const Problem& problem = operands.problem;
+    operands.a_scale.at(scale_at(a_shape(problem), 0, 1, 3)) = nan_scale(format_of(problem.op));
+    operands.b_scale.at(scale_at(b_shape(problem), 0, 17, 10)) = nan_scale(format_of(problem.op));
+  };
+  Cases cases;
+  for (const Op op : {Op::mxfp4, Op::nvfp4})
+    cases.add_any({.problem = {op, 3, 40, 352, 1, DType::fp4}, .edit = spoil_scales});
+  check_cases(cases.list);
+}
+
+// Every weight has the same scale, and activations of this size keep the sums normal.
+Case with_weight_scale(const Problem& problem, std::uint8_t scale, float activation_size, float alpha) {
+  return {.problem = problem, .alpha = alpha, .edit = [=](Operands& operands) {
+            std::ranges::fill(operands.b_scale, scale);
+            for (std::int64_t i = 0; i < problem.m * problem.k; ++i) {
+              const float value = load_value(problem.a_dtype, operands.a.data(), i);
+              store_value(problem.a_dtype, operands.a.data(), i, value * activation_size);
+            }
+          }};
+}
+
+TEST_CASE("fp16 activations do not narrow the range of scales", "[range][mxfp4][mxfp4-w4a16]") {
+  std::vector<Case> cases;
+  VariantSampler sampler(test_seed());
+  for (const Op op : {Op::mxfp4, Op::mxfp4_w4a16}) {
+    const Problem problem{op, 3, 40, 256, 1, DType::fp16, DType::fp16};
+    for (const Config& config : sampler.one_per_family(problem)) {
+      for (Case spec :
+           {with_weight_scale(problem, 2, 0x1p12F, 0x1p113F), with_weight_scale(problem, 252, 0x1p-12F, 0x1p-113F)}) {
+        spec.config = config;
+        cases.push_back(spec);
+      }
+    }
+  }
+  check_cases(cases);
+}
+
+TEST_CASE("Blocks of zeros add nothing", "[range][mxfp4]") {
+  const auto clear_blocks = [](Operands& operands) {
+    std::fill_n(operands.a.begin(), operands.a.size() / 2 + 64, 0);
+    std::fill_n(operands.b.begin(), 16, 0);
+    operands.b_scale.front() = 0;
+  };
+  Cases cases;
+  cases.add_each_family({.problem = {Op::mxfp4, 6, 40, 352}, .edit = clear_blocks});
+  check_cases(cases.list);
+}
+
+}  // namespace
+}  // namespace fp4jit::test
