@@ -72,13 +72,12 @@ DEVICE QuantisedBlock<16> quantise_nv_block(const float (&values)[16], float glo
   } else {
     const float inverse = 1.0f / global_scale;
     block.scale = e4m3_code(inverse * (largest * (1.0f / 6.0f)));
-    factor = block.scale == 0 ? 0.0f : 1.0f / (e4m3_value(block.scale) * (1.0f / inverse));
+    // Under a zero scale the factor is tiny rather than zero, so negative values keep their sign.
+    factor = block.scale == 0 ? 1e-8f : 1.0f / (e4m3_value(block.scale) * (1.0f / inverse));
   }
   UNROLL for (int i = 0; i < 16; ++i) {
     const float scaled = kScaleRule == Rule::modelopt ? values[i] / factor : values[i] * factor;
-    // -0 loses its sign, while under a zero scale negative values keep theirs.
-    const bool zero = (kScaleRule == Rule::modelopt ? scaled : values[i]) == 0.0f;
-    block.codes[i / 8] |= (zero ? 0 : e2m1_code(scaled)) << (i % 8 * 4);
+    block.codes[i / 8] |= (scaled == 0.0f ? 0 : e2m1_code(scaled)) << (i % 8 * 4);
   }
   return block;
 }

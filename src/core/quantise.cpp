@@ -31,7 +31,7 @@ std::uint8_t scale_mx(std::span<float> values, float largest, Rule rule) {
   return byte;
 }
 
-// These two keep their authors' order of operations, which decides ties. Both turn -0 into +0.
+// These two keep their authors' order of operations, which decides ties. Adding zero turns -0 into +0, as they do.
 std::uint8_t scale_modelopt(std::span<float> values, float largest, float global_scale) {
   const float wanted = largest / (6.0F * global_scale);
   const std::uint8_t byte = e4m3_code(wanted == 0 ? 1.0F : std::max(wanted, 0x1p-9F));
@@ -43,8 +43,9 @@ std::uint8_t scale_modelopt(std::span<float> values, float largest, float global
 std::uint8_t scale_vllm(std::span<float> values, float largest, float global_scale) {
   const float inverse = 1.0F / global_scale;
   const std::uint8_t byte = e4m3_code(inverse * (largest * (1.0F / 6.0F)));
-  const float factor = byte == 0 ? 0.0F : 1.0F / (e4m3_value(byte) * (1.0F / inverse));
-  for (float& value : values) value = value == 0 ? 0.0F : value * factor;
+  // Under a zero scale the factor is tiny rather than zero, so negative values keep their sign.
+  const float factor = byte == 0 ? 1e-8F : 1.0F / (e4m3_value(byte) * (1.0F / inverse));
+  for (float& value : values) value = value * factor + 0.0F;
   return byte;
 }
 
