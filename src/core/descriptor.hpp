@@ -25,11 +25,11 @@ class Descriptor {
   [[nodiscard]] int get() const { return number_; }
   explicit operator bool() const { return number_ >= 0; }
 
-  // All that a file in memory holds, wherever its position is.
-  [[nodiscard]] std::string contents() const {
+  // All that a file holds from this byte on, wherever its position is.
+  [[nodiscard]] std::string contents(std::size_t from = 0) const {
     std::string text;
     std::array<char, 4096> block{};
-    for (ssize_t count = 0; (count = pread(number_, block.data(), block.size(), off_t(text.size()))) > 0;) {
+    for (ssize_t count = 0; (count = pread(number_, block.data(), block.size(), off_t(from + text.size()))) > 0;) {
       text.append(block.data(), count);
     }
     return text;

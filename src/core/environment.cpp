@@ -4,7 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cmath>
 #include <cstdlib>
+
+#include "core/error.hpp"
 
 namespace fp4jit {
 
@@ -18,6 +22,17 @@ bool environment_flag(const char* name) {
   const std::string value = environment(name).value_or("0");
   return std::ranges::none_of(std::array{"0", "false", "no", "off"},
                               [&](const char* no) { return strcasecmp(value.c_str(), no) == 0; });
+}
+
+std::optional<double> environment_amount(const char* name) {
+  const auto text = environment(name);
+  if (!text) return std::nullopt;
+  double amount = 0;
+  const char* end = text->data() + text->size();
+  if (std::from_chars(text->data(), end, amount).ptr != end || !std::isfinite(amount) || amount <= 0) {
+    reject("{} is '{}'; it must be a number above zero", name, *text);
+  }
+  return amount;
 }
 
 std::vector<std::string> environment_list(const char* name) {

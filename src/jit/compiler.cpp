@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <condition_variable>
 #include <functional>
 #include <future>
@@ -36,11 +35,9 @@ int usable_cores() {
 }
 
 std::uint64_t default_cache_bytes() {
-  const std::string text = environment("FP4JIT_CACHE_MB").value_or("1024");
-  std::uint32_t megabytes = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), megabytes);
-  if (error != std::errc() || *end != '\0') reject("FP4JIT_CACHE_MB is '{}'; it must be a number of megabytes", text);
-  return std::uint64_t{megabytes} << 20;
+  constexpr double kBeyondAnyDisk = 1e12;
+  const double megabytes = std::min(environment_amount("FP4JIT_CACHE_MB").value_or(1024), kBeyondAnyDisk);
+  return static_cast<std::uint64_t>(megabytes * (1 << 20));
 }
 
 CompilerOptions with_defaults(CompilerOptions options) {
@@ -186,7 +183,7 @@ std::shared_ptr<const CodeObject> Compiler::compile(const std::string& source, c
   const std::string key = digest_of(request);
   return state_->memory.get(key, [&] {
     for (const fs::path& bundle : state_->options.bundles) {
-      if (auto bundled = read_entry(bundle / kBundleFolder, key)) return std::move(*bundled);
+      if (auto bundled = read_checksummed(bundle / kBundleFolder, key)) return std::move(*bundled);
     }
     return state_->cached_answer(state_->compiler_for(target), request);
   });
@@ -194,7 +191,8 @@ std::shared_ptr<const CodeObject> Compiler::compile(const std::string& source, c
 
 void Compiler::export_to(const fs::path& bundle, const std::string& source, const Target& target) {
   const Message request = compile_request(source, target);
-  write_entry(bundle / kBundleFolder, digest_of(request), state_->cached_answer(state_->compiler_for(target), request));
+  write_checksummed(bundle / kBundleFolder, digest_of(request),
+                    state_->cached_answer(state_->compiler_for(target), request));
 }
 
 std::string Compiler::identity(const Target& target) { return state_->compiler_for(target).identity(); }

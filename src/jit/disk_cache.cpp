@@ -35,7 +35,7 @@ bool is_ours(std::string_view name) {
 
 }  // namespace
 
-std::optional<std::string> read_entry(const fs::path& folder, const std::string& key) {
+std::optional<std::string> read_checksummed(const fs::path& folder, const std::string& key) {
   const fs::path path = entry_path(folder, key);
   try {
     const auto file = read_file_if_present(path, kLargestEntry);
@@ -51,7 +51,7 @@ std::optional<std::string> read_entry(const fs::path& folder, const std::string&
   return std::nullopt;
 }
 
-void write_entry(const fs::path& folder, const std::string& key, std::string_view contents) {
+void write_checksummed(const fs::path& folder, const std::string& key, std::string_view contents) {
   write_atomically(entry_path(folder, key), fmt::format("{}{}{}", kFormat, digest({key, contents}), contents),
                    Durability::unsynced);
 }
@@ -61,14 +61,14 @@ DiskCache::DiskCache(fs::path folder, std::uint64_t max_bytes)
     : folder_(std::move(folder)), max_bytes_(max_bytes), unchecked_bytes_(max_bytes / kSlackShare) {}
 
 std::optional<std::string> DiskCache::load(const std::string& key) const {
-  auto contents = read_entry(folder_, key);
+  auto contents = read_checksummed(folder_, key);
   if (contents) utimensat(AT_FDCWD, entry_path(folder_, key).c_str(), nullptr, 0);
   return contents;
 }
 
 void DiskCache::store(const std::string& key, std::string_view contents) {
   try {
-    write_entry(folder_, key, contents);
+    write_checksummed(folder_, key, contents);
   } catch (const Error& error) {
     if (warned_.exchange(true)) return;
     log_warning("{}; kernels are kept in memory only, until FP4JIT_CACHE_DIR names a writable folder", error.what());

@@ -12,10 +12,10 @@
 namespace fp4jit {
 
 // Nothing if the entry is missing, damaged or of another format.
-std::optional<std::string> read_entry(const std::filesystem::path& folder, const std::string& key);
+std::optional<std::string> read_checksummed(const std::filesystem::path& folder, const std::string& key);
 
 // Throws ErrorCode::io.
-void write_entry(const std::filesystem::path& folder, const std::string& key, std::string_view contents);
+void write_checksummed(const std::filesystem::path& folder, const std::string& key, std::string_view contents);
 
 // Thread-safe. A folder that cannot be written costs one warning.
 class DiskCache {

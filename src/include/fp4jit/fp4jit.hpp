@@ -20,11 +20,11 @@ struct Options {
   // Database files and folders from precompile(). They come before those in FP4JIT_DB, and the shipped ones come last.
   std::vector<std::string> databases;
   bool shipped_databases = true;
-  std::string cache_dir;           // FP4JIT_CACHE_DIR
-  std::string miss_log;            // FP4JIT_MISS_LOG
-  std::optional<bool> no_compile;  // FP4JIT_NO_COMPILE: a compile is an error
-  std::optional<bool> tune;        // FP4JIT_TUNE: tune on a miss
-  double tune_seconds = 10;        // the budget for one miss
+  std::string cache_dir;               // FP4JIT_CACHE_DIR
+  std::string miss_log;                // FP4JIT_MISS_LOG
+  std::optional<bool> no_compile;      // FP4JIT_NO_COMPILE: a compile is an error
+  std::optional<bool> tune;            // FP4JIT_TUNE: tune on a miss
+  std::optional<double> tune_seconds;  // FP4JIT_TUNE_SECONDS: the budget for one miss, 10 by default
 };
 
 struct PlanOptions {

@@ -1,0 +1,96 @@
+#include "dispatch/bundle.hpp"
+
+#include <map>
+
+#include "codegen/generate.hpp"
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "core/hash.hpp"
+#include "core/problem.hpp"
+#include "db/lookup.hpp"
+#include "dispatch/parallel.hpp"
+#include "fp4jit/fp4jit.hpp"
+#include "jit/compiler.hpp"
+
+namespace fp4jit {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t kLongestManifest = 1 << 20;
+
+fs::path manifest_in(const fs::path& folder, const Target& target) { return folder / (target.arch + ".manifest"); }
+
+std::string manifest_start(const Target& target) {
+  return fmt::format("fp4jit bundle 1\nkernels {}\n", kernel_version(target));
+}
+
+std::string source_of(const Entry& entry) {
+  return generate_source(entry.key.problem, entry.config, card_of(entry).target);
+}
+
+// Where two databases have one key, the earlier wins, as it does at dispatch.
+Database entries_to_serve(const BundleOptions& options, const Target& target, std::vector<std::string>& skipped) {
+  Database served;
+  for (auto path = options.databases.rbegin(); path != options.databases.rend(); ++path) {
+    const Database database = Database::read(*path);
+    skipped.insert(skipped.end(), database.warnings().begin(), database.warnings().end());
+    for (const auto& [key, entry] : database.entries()) {
+      if (key.arch != target.arch) continue;
+      if (const auto why = why_stale(entry)) {
+        skipped.push_back(fmt::format("{}: the entry for {} is stale: {}", *path, describe(key.problem), *why));
+      } else {
+        served.put(entry);
+      }
+    }
+  }
+  return served;
+}
+
+std::vector<const Entry*> one_entry_per_kernel(const Database& database) {
+  std::map<std::string, const Entry*> by_source;
+  std::vector<const Entry*> entries;
+  for (const auto& [key, entry] : database.entries()) {
+    if (by_source.emplace(digest({source_of(entry)}), &entry).second) entries.push_back(&entry);
+  }
+  return entries;
+}
+
+}  // namespace
+
+std::optional<std::string> why_bundle_stale(const fs::path& folder, const Target& target) {
+  const auto manifest = read_file_if_present(manifest_in(folder, target), kLongestManifest);
+  if (!manifest || manifest->starts_with(manifest_start(target))) return std::nullopt;
+  return fmt::format(
+      "the bundle {} is stale: another release made it, so its kernels must be compiled again; run `fp4jit precompile`",
+      folder.native());
+}
+
+BundleSummary precompile(const BundleOptions& options) {
+  if (options.folder.empty()) reject("a bundle needs a folder to be written to");
+  const Target target = target_for(options.arch);
+  BundleSummary summary;
+  const Database served = entries_to_serve(options, target, summary.skipped);
+  if (served.entries().empty()) {
+    reject("the databases have no usable entry for {}; tune for it first{}", target.arch,
+           summary.skipped.empty() ? "" : " (" + summary.skipped.front() + ")");
+  }
+
+  Compiler compiler;
+  const std::string identity = compiler.identity(target);
+  const std::vector<const Entry*> kernels = one_entry_per_kernel(served);
+  run_in_parallel(kernels.size(), compiler.workers(),
+                  [&](std::size_t index) { compiler.export_to(options.folder, source_of(*kernels[index]), target); });
+
+  // Last, so that an interrupted run promises no shape whose code is missing.
+  update_database(database_in(options.folder, target), [&](Database& bundled) {
+    for (const auto& [key, entry] : served.entries()) bundled.put(entry);
+  });
+  write_atomically(manifest_in(options.folder, target),
+                   fmt::format("{}compiler {}\n", manifest_start(target), identity));
+  summary.entries = served.entries().size();
+  summary.kernels = kernels.size();
+  return summary;
+}
+
+}  // namespace fp4jit

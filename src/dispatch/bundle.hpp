@@ -1,0 +1,24 @@
+// A bundle is a folder that precompile() fills. For each architecture it has
+//
+//   <arch>.json       a database of the entries that it serves
+//   <arch>.manifest   the lines "fp4jit bundle 1", "kernels <kernel version>" and "compiler <identity>"
+//
+// and code/ holds their code objects, which the compiler finds by a digest of the source.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "core/target.hpp"
+
+namespace fp4jit {
+
+inline std::filesystem::path database_in(const std::filesystem::path& folder, const Target& target) {
+  return folder / (target.arch + ".json");
+}
+
+// Why this release cannot use the bundle's code. Nothing if it can, or if the folder is no bundle.
+std::optional<std::string> why_bundle_stale(const std::filesystem::path& folder, const Target& target);
+
+}  // namespace fp4jit

@@ -1,0 +1,170 @@
+#include "dispatch/dispatcher.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "codegen/variants.hpp"
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "core/problem.hpp"
+#include "dispatch/parallel.hpp"
+
+namespace fp4jit {
+namespace {
+
+// Each M of a warm-up costs a look-up and a route.
+constexpr std::int64_t kWidestWarmUp = std::int64_t{1} << 20;
+
+Workspace callers_workspace(const Kernel& kernel, std::int64_t m, const Arguments& arguments) {
+  const std::size_t needed = kernel.workspace_bytes(m);
+  if (arguments.workspace == nullptr || arguments.workspace_bytes < needed) {
+    reject("{}: the workspace has {} bytes, and the call needs {}; size it by Plan::workspace_bytes(), or pass none",
+           describe(at_m(kernel.problem(), m)), arguments.workspace == nullptr ? 0 : arguments.workspace_bytes, needed);
+  }
+  if (reinterpret_cast<std::uintptr_t>(arguments.workspace) % kWorkspaceAlignment != 0) {
+    reject("{}: the pointer workspace = {} is misaligned; it must be a multiple of {} bytes",
+           describe(at_m(kernel.problem(), m)), arguments.workspace, kWorkspaceAlignment);
+  }
+  return {.data = arguments.workspace, .zeroed = arguments.workspace_zeroed};
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(const Options& options, std::shared_ptr<Device> device, std::shared_ptr<Compiler> compiler)
+    : compiler_(std::move(compiler)),
+      device_(std::move(device)),
+      selector_(options, *device_, *compiler_),
+      kernels_(*device_, *compiler_),
+      scratch_(*device_) {}
+
+// Sizes tell a process's problems apart well enough.
+std::uint64_t Dispatcher::hash(const Problem& problem) {
+  const auto word = [](std::int64_t size) { return static_cast<std::uint64_t>(size); };
+  return hash_words({word(problem.n), word(problem.k), word(problem.l), word(problem.m)});
+}
+
+void Dispatcher::gemm(const Problem& problem, const Arguments& arguments, Stream stream) {
+  const Route* route = routes_.find(problem);
+  const bool warm = route != nullptr && route->settled.load(std::memory_order_acquire);
+  if (!warm) validate(problem);
+  if (problem.m == 0) return;
+  check_arguments(problem, problem.m, arguments);
+  if (warm) return launch(*route->kernel.load(std::memory_order_acquire), problem.m, arguments, stream);
+
+  const Served served = serve(problem, stream);
+  const bool tuning_put_off = served.selection.miss && selector_.tunes() && !may_tune(stream);
+  remember(problem, *served.kernel, !tuning_put_off);
+  launch(*served.kernel, problem.m, arguments, stream);
+}
+
+void Dispatcher::launch(const Kernel& kernel, std::int64_t m, const Arguments& arguments, Stream stream) {
+  if (kernel.workspace_bytes(m) == 0) return kernel.launch(m, arguments, {}, stream);
+  if (arguments.workspace == nullptr && arguments.workspace_bytes == 0) {
+    return scratch_.launch(kernel, m, arguments, stream);
+  }
+  kernel.launch(m, arguments, callers_workspace(kernel, m, arguments), stream);
+}
+
+Served Dispatcher::prepare(const Problem& problem, const PlanOptions& options) {
+  validate(problem);
+  if (options.config.empty()) return serve(problem, options.stream);
+  Config config = parse_config(options.config);
+  require_legal(problem, config, device_->info().target);
+  const Kernel& kernel = kernels_.product(problem, config);
+  return {&kernel, {std::move(config), Origin::forced, "the caller asked for it"}};
+}
+
+void Dispatcher::warm_up(const Problem& problem, std::int64_t first_m, Stream stream) {
+  validate(problem);
+  if (first_m < 0 || (first_m > problem.m && problem.m != 0) || problem.m - first_m > kWidestWarmUp) {
+    reject("{}: a warm-up cannot start at M = {}; it runs from there up to the problem's M, over at most {} values",
+           describe(problem), first_m, kWidestWarmUp);
+  }
+  first_m = std::max<std::int64_t>(first_m, 1);
+  const bool tuning = may_tune(stream);
+  if (tuning) {
+    for (std::int64_t m = 1; m < 2 * problem.m; m *= 2) {
+      if (m >= first_m) selector_.tune_miss(at_m(problem, std::min(m, problem.m)), stream);
+    }
+  }
+
+  // The values of M that each variant serves, and whether they are misses.
+  std::map<Config, std::vector<std::pair<std::int64_t, bool>>> uses;
+  for (std::int64_t m = first_m; m <= problem.m; ++m) {
+    const Selection selection = selector_.select(at_m(problem, m));
+    uses[selection.config].emplace_back(m, selection.miss);
+  }
+  // The miss log is for what is served, so a miss is logged by its first call.
+  const bool misses_settled = !selector_.logs_misses() && tuning == selector_.tunes();
+  std::vector<std::size_t> scratch_bytes(uses.size() + 1);
+  run_in_parallel(uses.size(), compiler_->workers(), [&](std::size_t index) {
+    const auto& [config, rows] = *std::next(uses.begin(), static_cast<std::ptrdiff_t>(index));
+    for (const auto& [m, miss] : rows) {
+      const Kernel& kernel = *load_or_substitute(at_m(problem, m), {config}).kernel;
+      remember(at_m(problem, m), kernel, !miss || misses_settled);
+      scratch_bytes[index] = std::max(scratch_bytes[index], kernel.workspace_bytes(m));
+    }
+  });
+  scratch_.reserve(std::ranges::max(scratch_bytes), stream);
+}
+
+bool Dispatcher::may_tune(Stream stream) { return selector_.tunes() && !device_->capture_id(stream); }
+
+Served Dispatcher::serve(const Problem& problem, Stream stream) {
+  Selection selection = selector_.select(problem);
+  if (selection.miss && may_tune(stream)) {
+    selector_.tune_miss(problem, stream);
+    selection = selector_.select(problem);
+  }
+  // Before the compile, so that a miss which cannot be served is on record too.
+  if (selection.miss) selector_.log_miss(problem);
+  log_info("{} on {} takes {}: {}", describe(problem), device_->info().id, to_string(selection.config),
+           selection.reason);
+  return load_or_substitute(problem, std::move(selection));
+}
+
+// Where the chosen variant cannot be compiled, as on a machine with a bundle and no compiler, another one serves.
+Served Dispatcher::load_or_substitute(const Problem& problem, Selection selection) {
+  const Key weights = key_of(at_m(problem, 0), device_->info());
+  std::vector<Config> failed;
+  std::string cause;
+  const auto load = [&](const Config& config, bool skip_unavailable) -> const Kernel* {
+    if (std::ranges::count(failed, config) != 0) return nullptr;
+    if (const std::lock_guard lock(unavailable_mutex_); skip_unavailable && unavailable_.contains({weights, config})) {
+      return nullptr;
+    }
+    try {
+      return &kernels_.product(problem, config);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::compiler) throw;
+      if (failed.empty()) cause = error.what();
+      failed.push_back(config);
+      return nullptr;
+    }
+  };
+
+  if (const Kernel* kernel = load(selection.config, true)) return {kernel, std::move(selection)};
+  for (Selection& other : selector_.alternatives(problem)) {
+    const Kernel* kernel = load(other.config, true);
+    if (kernel == nullptr) continue;
+    if (!failed.empty()) {
+      log_warning("{} takes {} in place of {}: {}", describe(problem), to_string(other.config),
+                  to_string(failed.front()), cause);
+    }
+    const std::lock_guard lock(unavailable_mutex_);
+    for (const Config& config : failed) unavailable_.emplace(weights, config);
+    other.reason += fmt::format("; {} could not be compiled", to_string(selection.config));
+    other.miss = selection.miss;
+    return {kernel, std::move(other)};
+  }
+  if (const Kernel* kernel = load(selection.config, false)) return {kernel, std::move(selection)};
+  fail(ErrorCode::compiler, "{}: {}", describe(problem), cause);
+}
+
+void Dispatcher::remember(const Problem& problem, const Kernel& kernel, bool settled) {
+  Route& route = routes_[problem];
+  route.kernel.store(&kernel, std::memory_order_release);
+  if (settled) route.settled.store(true, std::memory_order_release);
+}
+
+}  // namespace fp4jit

@@ -1,0 +1,42 @@
+// The code that a handle has loaded on its device. Nothing is unloaded while the handle lives, since a graph may use
+// it.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <shared_mutex>
+#include <string>
+#include <string_view>
+
+#include "db/entry.hpp"
+#include "jit/compiler.hpp"
+#include "kernel/kernel.hpp"
+
+namespace fp4jit {
+
+// Thread-safe. No lock is held during a compile.
+class KernelCache {
+ public:
+  KernelCache(Device& device, Compiler& compiler) : device_(device), compiler_(compiler) {}
+
+  // Problems that differ only in M share a kernel. The config is legal for the problem.
+  const Kernel& product(const Problem& problem, const Config& config);
+
+  // Any other kernel. `source` is called only for a new key, and a known key allocates nothing.
+  Function utility(std::string_view key, const char* name, const std::function<std::string()>& source);
+
+ private:
+  struct Utility {
+    std::unique_ptr<Module> module;
+    Function function = nullptr;
+  };
+
+  Device& device_;
+  Compiler& compiler_;
+  std::shared_mutex mutex_;
+  std::map<std::pair<Key, Config>, Kernel> products_;
+  std::map<std::string, Utility, std::less<>> utilities_;
+};
+
+}  // namespace fp4jit

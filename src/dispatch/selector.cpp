@@ -1,0 +1,141 @@
+#include "dispatch/selector.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "codegen/variants.hpp"
+#include "core/environment.hpp"
+#include "core/error.hpp"
+#include "core/log.hpp"
+#include "core/problem.hpp"
+#include "db/lookup.hpp"
+#include "dispatch/databases.hpp"
+#include "tune/tuner.hpp"
+
+namespace fp4jit {
+namespace {
+
+constexpr double kDefaultTuneSeconds = 10;
+
+std::int64_t next_power_of_two(std::int64_t m) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(m)));
+}
+
+std::string provenance(const Entry& entry) {
+  return fmt::format("the entry for {}, {} on {}", describe(entry.key.problem), name_of(entry.source),
+                     entry.key.device);
+}
+
+}  // namespace
+
+Selector::Selector(const Options& options, Device& device, Compiler& compiler)
+    : device_(device), compiler_(compiler), databases_(load_databases(options, device.info().target)) {
+  databases_.emplace(databases_.begin());
+  const std::string log = options.miss_log.empty() ? environment("FP4JIT_MISS_LOG").value_or("") : options.miss_log;
+  if (!log.empty()) miss_log_.emplace(log);
+  if (!tunes_on_miss(options)) return;
+  const double seconds = options.tune_seconds ? *options.tune_seconds
+                                              : environment_amount("FP4JIT_TUNE_SECONDS").value_or(kDefaultTuneSeconds);
+  if (!std::isfinite(seconds) || seconds <= 0) reject("tune_seconds is {}; it must be a number above zero", seconds);
+  tune_seconds_ = seconds;
+  save_paths_ = save_paths(options);
+}
+
+Selection Selector::select(const Problem& problem) {
+  std::shared_lock reading(databases_mutex_);
+  Choice choice = choose_config(databases_, problem, device_.info());
+  reading.unlock();
+  for (const std::string& stale : choice.stale) {
+    const std::lock_guard lock(warned_mutex_);
+    if (warned_.insert(stale).second) log_warning("{}", stale);
+  }
+  if (!choice.entry) return {std::move(choice.config), Origin::heuristic, "no database has a near entry", true};
+  const bool exact = choice.origin == ChoiceOrigin::exact;
+  const std::string where = choice.database.empty() ? "tuned by this handle" : "in " + choice.database;
+  return {.config = std::move(choice.config),
+          .origin = exact ? Origin::exact : Origin::nearest,
+          .reason = fmt::format("{}, {}", provenance(*choice.entry), where),
+          .miss = !exact || !timed_here(*choice.entry)};
+}
+
+std::vector<Selection> Selector::alternatives(const Problem& problem) {
+  std::vector<Entry> entries = entries_for_weights(problem);
+  std::ranges::stable_sort(entries, {}, [&](const Entry& entry) {
+    return std::abs(std::log1p(entry.key.problem.m) - std::log1p(problem.m));
+  });
+  std::vector<Selection> selections;
+  for (const Entry& entry : entries) {
+    const bool exact = entry.key == key_of(problem, {.name = entry.key.device, .target = device_.info().target});
+    selections.push_back({entry.config, exact ? Origin::exact : Origin::nearest, provenance(entry)});
+  }
+  selections.push_back({heuristic_config(problem, device_.info().target), Origin::heuristic, "the heuristic"});
+  return selections;
+}
+
+// Only those whose variant is legal for the problem.
+std::vector<Entry> Selector::entries_for_weights(const Problem& problem) {
+  const Target& target = device_.info().target;
+  const Problem weights = at_m(canonical(problem), 0);
+  std::vector<Entry> entries;
+  const std::shared_lock reading(databases_mutex_);
+  for (const Database& database : databases_) {
+    for (const auto& [key, entry] : database.entries()) {
+      if (at_m(key.problem, 0) == weights && key.arch == target.arch && !why_illegal(problem, entry.config, target)) {
+        entries.push_back(entry);
+      }
+    }
+  }
+  return entries;
+}
+
+bool Selector::timed_here(const Entry& entry) const {
+  const DeviceInfo& card = device_.info();
+  if (entry.key.compute_units != card.target.compute_units) return false;
+  return card.simulated || (entry.source == TimeSource::measured && entry.key.device == card.name);
+}
+
+void Selector::tune_miss(const Problem& problem, Stream stream) {
+  if (!tune_seconds_ || problem.m == 0) return;
+  const std::int64_t bucket = next_power_of_two(problem.m);
+  const auto covers = [&](const Entry& entry) {
+    return timed_here(entry) && next_power_of_two(entry.key.problem.m) == bucket;
+  };
+  if (std::ranges::any_of(entries_for_weights(problem), covers)) return;
+
+  const std::lock_guard lock(tuning_mutex_);
+  if (!tried_.insert(key_of(at_m(problem, bucket), device_.info())).second) return;
+  device_.synchronize(stream);  // the caller's queued work would slow the first trials
+  log_info("tuning {} for {} s", describe(problem), *tune_seconds_);
+  try {
+    const TuneResult result =
+        tune(problem, device_, compiler_, {.budget_seconds = *tune_seconds_, .incumbent = select(problem).config});
+    if (!result.winner) fail(ErrorCode::unsupported, "none of {} variants passed", result.trials.size());
+    save(*result.winner);
+  } catch (const Error& error) {
+    log_warning("{} stays untuned: {}", describe(problem), error.what());
+  }
+}
+
+void Selector::save(const Entry& winner) {
+  {
+    const std::unique_lock writing(databases_mutex_);
+    databases_.front().put(winner);
+  }
+  std::string reasons;
+  for (const auto& path : save_paths_) {
+    try {
+      return save_entry(path, winner);
+    } catch (const Error& error) {
+      reasons += fmt::format("{}; ", error.what());
+    }
+  }
+  log_warning("the winner for {} is kept in memory only: {}name a writable file in FP4JIT_DB",
+              describe(winner.key.problem), reasons);
+}
+
+void Selector::log_miss(const Problem& problem) {
+  if (miss_log_ && problem.m != 0) miss_log_->record(miss_json(key_of(problem, device_.info())));
+}
+
+}  // namespace fp4jit

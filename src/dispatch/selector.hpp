@@ -1,0 +1,71 @@
+// Decides which variant serves a problem, and deals with misses: it tunes them or logs them.
+#pragma once
+
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <shared_mutex>
+#include <vector>
+
+#include "db/database.hpp"
+#include "dispatch/miss_log.hpp"
+#include "fp4jit/fp4jit.hpp"
+#include "jit/compiler.hpp"
+
+namespace fp4jit {
+
+inline Problem at_m(Problem problem, std::int64_t m) {
+  problem.m = m;
+  return problem;
+}
+
+struct Selection {
+  Config config;
+  Origin origin = Origin::heuristic;
+  std::string reason;
+  // Nothing was timed for this problem on this kind of card. On a GPU, an estimate or another card's entry is exact
+  // and yet a miss.
+  bool miss = false;
+};
+
+// Thread-safe. Its problems have passed validate().
+class Selector {
+ public:
+  Selector(const Options& options, Device& device, Compiler& compiler);
+
+  Selection select(const Problem& problem);
+
+  // What else could serve it, best first: the entries for the same weights at any M, then the heuristic.
+  std::vector<Selection> alternatives(const Problem& problem);
+
+  [[nodiscard]] bool tunes() const { return tune_seconds_.has_value(); }
+  [[nodiscard]] bool logs_misses() const { return miss_log_.has_value(); }
+
+  // Tunes a miss and saves the winner, unless these weights are tuned at an M with the same next power of two.
+  // That keeps a server, which sees thousands of M, to a few searches. A failure costs a warning.
+  void tune_miss(const Problem& problem, Stream stream);
+
+  void log_miss(const Problem& problem);
+
+ private:
+  std::vector<Entry> entries_for_weights(const Problem& problem);
+  [[nodiscard]] bool timed_here(const Entry& entry) const;
+  void save(const Entry& winner);
+
+  Device& device_;
+  Compiler& compiler_;
+  std::shared_mutex databases_mutex_;
+  std::vector<Database> databases_;  // the first holds what this handle has tuned
+  std::optional<MissLog> miss_log_;
+
+  std::optional<double> tune_seconds_;
+  std::vector<std::filesystem::path> save_paths_;
+  std::mutex tuning_mutex_;  // two searches at once would spoil each other's times
+  std::set<Key> tried_;
+
+  std::mutex warned_mutex_;
+  std::set<std::string> warned_;
+};
+
+}  // namespace fp4jit
