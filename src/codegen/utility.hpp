@@ -1,7 +1,6 @@
 // Source of the kernels that are no tuned products. Their sizes are run-time arguments.
 #pragma once
 
-#include <compare>
 #include <string>
 
 #include "fp4jit/types.hpp"
@@ -20,8 +19,6 @@ struct Conversion {
   Layout input_scales = Layout::plain;
   Layout output_codes = Layout::plain;
   Layout output_scales = Layout::plain;
-
-  friend auto operator<=>(const Conversion&, const Conversion&) = default;
 };
 
 std::string conversion_source(const Conversion& conversion);

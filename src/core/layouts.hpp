@@ -32,11 +32,21 @@ constexpr std::int64_t scale_offset(Layout layout, std::int64_t columns, std::in
   return row * columns + column;
 }
 
+struct ScaleGrid {
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+constexpr ScaleGrid padded_scale_grid(Layout layout, std::int64_t rows, std::int64_t columns) {
+  if (layout == Layout::aiter) return {round_up(rows, 256), round_up(columns, 8)};
+  if (layout == Layout::blocked) return {round_up(rows, 128), round_up(columns, 4)};
+  return {rows, columns};
+}
+
 // One scale matrix with all its padding, which is also the distance between dense batches.
 constexpr std::int64_t scale_bytes(Layout layout, std::int64_t rows, std::int64_t columns) {
-  if (layout == Layout::aiter) return round_up(rows, 256) * round_up(columns, 8);
-  if (layout == Layout::blocked) return round_up(rows, 128) * round_up(columns, 4);
-  return rows * columns;
+  const ScaleGrid grid = padded_scale_grid(layout, rows, columns);
+  return grid.rows * grid.columns;
 }
 
 // The part of it that kernels may read: engines pad `aiter` scales to 32 rows only.

@@ -151,7 +151,7 @@ Fp4Shape check_repack(const Fp4Shape& shape, const void* codes, const void* scal
   if (options.column_major_scales && shape.scale_layout != Layout::plain) {
     reject("only plain scales can be column-major, not {} ones", name_of(shape.scale_layout));
   }
-  const Fp4Shape to = resolved({shape.format, shape.rows, shape.k, shape.l, options.layout, options.scale_layout});
+  const Fp4Shape to = resolved(with_layouts(shape, options.layout, options.scale_layout));
   const bool with_scales = scales != nullptr || new_scales != nullptr;
   const bool with_codes = codes != nullptr || new_codes != nullptr || !with_scales;
   const std::size_t code_bytes = with_codes ? code_buffer_bytes(shape) : 0;
@@ -160,12 +160,8 @@ Fp4Shape check_repack(const Fp4Shape& shape, const void* codes, const void* scal
                  {"new_codes", new_codes, code_bytes, true},
                  {"new_scales", new_scales, with_scales ? scale_buffer_bytes(to) : 0, true}});
   // A part that is left out keeps its layout.
-  return {shape.format,
-          shape.rows,
-          shape.k,
-          shape.l,
-          with_codes ? to.layout : shape.layout,
-          with_scales || shape.rows == 0 ? to.scale_layout : shape.scale_layout};
+  return with_layouts(shape, with_codes ? to.layout : shape.layout,
+                      with_scales || shape.rows == 0 ? to.scale_layout : shape.scale_layout);
 }
 
 void dequantise(const Fp4Shape& shape, const void* codes, const void* scales, void* values,
@@ -208,7 +204,7 @@ Fp4Tensor quantised(const Fp4Shape& shape, const void* values, const QuantiseOpt
 
 Fp4Tensor repacked(const Fp4Tensor& tensor, Layout layout, Layout scale_layout) {
   const Fp4Shape& from = tensor.shape;
-  Fp4Tensor result = make_fp4_tensor({from.format, from.rows, from.k, from.l, layout, scale_layout});
+  Fp4Tensor result = make_fp4_tensor(with_layouts(from, layout, scale_layout));
   repack(from, tensor.codes.data(), tensor.scales.data(), result.codes.data(), result.scales.data(),
          {.layout = layout, .scale_layout = scale_layout});
   return result;

@@ -12,6 +12,12 @@ namespace fp4jit {
 
 constexpr std::int64_t blocks_per_row(const Fp4Shape& shape) { return shape.k / block_size(shape.format); }
 
+constexpr Fp4Shape with_layouts(Fp4Shape shape, Layout layout, Layout scale_layout) {
+  shape.layout = layout;
+  shape.scale_layout = scale_layout;
+  return shape;
+}
+
 // Where a block's first code byte and its scale lie in their buffers. A block's codes are adjacent in every layout.
 constexpr std::int64_t codes_at(const Fp4Shape& shape, std::int64_t batch, std::int64_t row, std::int64_t block) {
   return batch * shape.rows * (shape.k / 2) +

@@ -119,10 +119,7 @@ TensorFunctions host_functions() {
             return values;
           },
           [](const Fp4Tensor& tensor, const RepackOptions& options) {
-            Fp4Shape to = tensor.shape;
-            to.layout = options.layout;
-            to.scale_layout = options.scale_layout;
-            Fp4Tensor result = poisoned_tensor(to);
+            Fp4Tensor result = poisoned_tensor(with_layouts(tensor.shape, options.layout, options.scale_layout));
             result.shape = repack(tensor.shape, tensor.codes.data(), tensor.scales.data(), result.codes.data(),
                                   result.scales.data(), options);
             return result;

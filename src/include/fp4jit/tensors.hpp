@@ -59,4 +59,17 @@ FP4JIT_API void dequantise(const Fp4Shape& shape, const void* codes, const void*
 FP4JIT_API Fp4Shape repack(const Fp4Shape& shape, const void* codes, const void* scales, void* new_codes,
                            void* new_scales, const RepackOptions& options = {});
 
+class Handle;
+
+// The same for device memory: each enqueues one launch and returns at once. The first call for a combination of
+// format, type and layouts compiles its kernel. Values and their row stride must be aligned to 16 bytes, and codes to
+// one block: 16 bytes for MXFP4, 8 for NVFP4.
+FP4JIT_API Fp4Shape quantise(const Handle& handle, const Fp4Shape& shape, const void* values, void* codes, void* scales,
+                             const QuantiseOptions& options = {}, Stream stream = nullptr);
+FP4JIT_API void dequantise(const Handle& handle, const Fp4Shape& shape, const void* codes, const void* scales,
+                           void* values, const DequantiseOptions& options = {}, Stream stream = nullptr);
+FP4JIT_API Fp4Shape repack(const Handle& handle, const Fp4Shape& shape, const void* codes, const void* scales,
+                           void* new_codes, void* new_scales, const RepackOptions& options = {},
+                           Stream stream = nullptr);
+
 }  // namespace fp4jit
