@@ -19,3 +19,11 @@ foreach(suite core codegen jit device db kernel tune dispatch sim cli)
   add_test(NAME ${suite} COMMAND test_${suite})
   include(${suite}/suite.cmake OPTIONAL)
 endforeach()
+
+add_test(NAME install
+         COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
+                 -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P
+                 ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)
+# That test builds the consumer itself; this target tells clang-tidy how.
+add_executable(consumer EXCLUDE_FROM_ALL install/consumer.cpp)
+target_link_libraries(consumer PRIVATE fp4jit::fp4jit)

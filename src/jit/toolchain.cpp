@@ -49,7 +49,8 @@ Toolchain hiprtc_toolchain(const Target& target) {
 }
 
 Toolchain nvrtc_toolchain() {
-  Toolchain toolchain{.name = "NVRTC", .remedy = "install the CUDA toolkit and set CUDA_HOME"};
+  Toolchain toolchain{.name = "NVRTC",
+                      .remedy = "install the CUDA toolkit and set CUDA_HOME, or run tools/fetch-nvrtc"};
   const auto add = [&](const std::optional<fs::path>& library) {
     if (library) toolchain.candidates.push_back({*library, {worker_path(), protocol::kNvrtc, *library}});
   };
@@ -57,6 +58,7 @@ Toolchain nvrtc_toolchain() {
   const fs::path toolkit = environment("CUDA_HOME").value_or(environment("CUDA_PATH").value_or("/usr/local/cuda"));
   add(library_in(toolkit / "lib64", "libnvrtc"));
   add(library_in(toolkit / "lib", "libnvrtc"));
+  if (const auto cache = user_cache_dir()) add(library_in(*cache / "nvrtc/lib", "libnvrtc"));
   for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"}) add(name);
   return toolchain;
 }

@@ -5,7 +5,10 @@ find_path(FP4JIT_HIP_INCLUDE_DIR hip/hiprtc.h
           HINTS $ENV{FP4JIT_HIPRTC_DIR}/usr $ENV{ROCM_PATH} /opt/rocm $ENV{XDG_CACHE_HOME}/fp4jit/hiprtc/usr
                 $ENV{HOME}/.cache/fp4jit/hiprtc/usr
           PATH_SUFFIXES include)
-find_path(FP4JIT_CUDA_INCLUDE_DIR nvrtc.h HINTS $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda PATH_SUFFIXES include)
+find_path(FP4JIT_CUDA_INCLUDE_DIR nvrtc.h
+          HINTS $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda $ENV{XDG_CACHE_HOME}/fp4jit/nvrtc
+                $ENV{HOME}/.cache/fp4jit/nvrtc
+          PATH_SUFFIXES include)
 
 add_library(fp4jit_hip_headers INTERFACE)
 set(FP4JIT_WITH_HIP OFF)
@@ -28,6 +31,6 @@ endif()
 
 if(NOT FP4JIT_WITH_HIP AND NOT FP4JIT_WITH_CUDA)
   message(FATAL_ERROR "fp4jit found neither HIP's nor CUDA's headers. Install ROCm 7 (ROCM_PATH) or the CUDA "
-                      "toolkit (CUDA_HOME), or run tools/fetch-hiprtc.")
+                      "toolkit (CUDA_HOME), or run tools/fetch-hiprtc or tools/fetch-nvrtc.")
 endif()
 message(STATUS "fp4jit back ends: HIP ${FP4JIT_WITH_HIP}, CUDA ${FP4JIT_WITH_CUDA}")

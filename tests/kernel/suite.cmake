@@ -1,0 +1,2 @@
+# The longest suite starts first.
+set_tests_properties(kernel PROPERTIES COST 1000)

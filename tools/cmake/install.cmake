@@ -1,0 +1,22 @@
+# The installed tree can be moved: its parts find each other by relative paths (src/core/paths.hpp).
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/fp4jit)
+install(TARGETS fp4jit EXPORT fp4jit LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(EXPORT fp4jit NAMESPACE fp4jit:: FILE fp4jitConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(${PROJECT_BINARY_DIR}/fp4jitConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/fp4jitConfigVersion.cmake DESTINATION ${package_dir})
+install(DIRECTORY src/include/fp4jit DESTINATION include)
+
+install(TARGETS fp4jit-worker RUNTIME DESTINATION libexec/fp4jit)
+if(TARGET fp4jit_cli)
+  install(TARGETS fp4jit_cli RUNTIME DESTINATION bin)
+endif()
+if(TARGET fp4jit_sim)
+  install(TARGETS fp4jit_sim LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
+foreach(script fetch-hiprtc fetch-nvrtc)
+  install(PROGRAMS tools/${script} DESTINATION bin RENAME fp4jit-${script})
+endforeach()
+install(DIRECTORY tuning_db DESTINATION share/fp4jit)
