@@ -15,6 +15,9 @@ struct alignas(16) Quad {
 
 class Epilogue {
  public:
+  static constexpr int kBytes = kOutType == DType::fp32 ? 4 : 2;
+  using Packed = Words<kBytes>;
+
   // Make it early: alpha may be a load. Sums are multiplied by `sum_scale`, a power of two, before alpha.
   METHOD Epilogue(const KernelArguments& args, int batch, float sum_scale = 1.0f)
       : args_(args),
@@ -45,9 +48,14 @@ class Epilogue {
     }
   }
 
- private:
-  static constexpr int kBytes = kOutType == DType::fp32 ? 4 : 2;
-  using Packed = Words<kBytes>;
+  // The parts of store(), for a kernel that writes an unswapped product with wider stores of its own.
+  METHOD bool rows_align_to(int bytes) const { return (reinterpret_cast<u64>(c_) | args_.c_row_stride) % bytes == 0; }
+  METHOD u8* address(int m, int n) const { return c_ + m * args_.c_row_stride + static_cast<i64>(n) * kBytes; }
+
+  METHOD Packed outputs(Quad sums, const Quad& bias) const {
+    UNROLL for (int i = 0; i < 4; ++i) sums.value[i] = sums.value[i] * sum_scale_ * alpha_ + bias.value[i];
+    return pack(sums);
+  }
 
   METHOD float bias_at(int n) const {
     if (args_.bias_dtype == static_cast<int>(DType::fp32)) return reinterpret_cast<const float*>(args_.bias)[n];
@@ -55,6 +63,7 @@ class Epilogue {
     return args_.bias_dtype == static_cast<int>(DType::bf16) ? as_float(bits << 16) : fp16_value(bits);
   }
 
+ private:
   DEVICE Packed pack(const Quad& outputs) {
     Packed packed;
     UNROLL for (int i = 0; i < kBytes; ++i) {

@@ -1,9 +1,20 @@
 // Types and small helpers for both vendors. Generated source includes nothing, so it declares its own.
 #pragma once
 
+// Plain clang, without HIP's headers, knows these only as attributes.
+#if defined(__AMDGCN__) && !defined(__device__)
+#define __device__ __attribute__((device))
+#define __global__ __attribute__((global))
+#define __launch_bounds__(threads) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+#endif
+
 #define DEVICE static __device__ inline __attribute__((always_inline))
 #define METHOD __device__ inline __attribute__((always_inline))
+#ifdef __AMDGCN__
+#define CONSTEXPR static constexpr  // clang takes these for both sides, and evaluates global constants as host code
+#else
 #define CONSTEXPR static __device__ constexpr
+#endif
 #define UNROLL _Pragma("unroll")
 
 using u8 = unsigned char;

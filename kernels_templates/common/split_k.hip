@@ -14,7 +14,7 @@ class SplitK {
   }
 
   // `quad` numbers the tile's quads in any way, as long as total() uses the same.
-  METHOD void put(int quad, const Quad& sums) const { partials_[slice_ * kQuadsPerTile + quad] = sums; }
+  METHOD void put(int quad, const Quad& sums) const { store_partial(slice_, quad, sums); }
 
   // All threads call this after their puts. `verdict` is a word of shared memory that is otherwise unused.
   template <typename Barrier>
@@ -31,20 +31,40 @@ class SplitK {
   }
 
   METHOD Quad total(int quad) const {
-    Quad sums = partials_[quad];
-    UNROLL for (int slice = 1; slice < kSplitK; ++slice) sums += partials_[slice * kQuadsPerTile + quad];
+    Quad sums = load_partial(0, quad);
+    UNROLL for (int slice = 1; slice < kSplitK; ++slice) sums += load_partial(slice, quad);
     return sums;
   }
 
  private:
 #ifdef __AMDGCN__
-  // A barrier does not wait for stores, and they stay in one XCD's L2 until the agent-scope release.
+  // Each XCD has its own L2. Partial sums bypass it both ways, as agent-scope atomic accesses do, which spares the
+  // write-back and the invalidation of a whole L2 that a release and an acquire cost.
+  static constexpr int kAgentScope = 16;
+  using Bits = u32 __attribute__((ext_vector_type(4)));
+  METHOD __amdgpu_buffer_rsrc_t buffer() const {
+    return __builtin_amdgcn_make_buffer_rsrc(partials_, 0, kSplitK * kQuadsPerTile * sizeof(Quad), 0x20000);
+  }
+  DEVICE int offset_of(int slice, int quad) { return (slice * kQuadsPerTile + quad) * sizeof(Quad); }
+  METHOD void store_partial(int slice, int quad, const Quad& sums) const {
+    __builtin_amdgcn_raw_buffer_store_b128(__builtin_bit_cast(Bits, sums), buffer(), offset_of(slice, quad), 0,
+                                           kAgentScope);
+  }
+  METHOD Quad load_partial(int slice, int quad) const {
+    return __builtin_bit_cast(Quad,
+                              __builtin_amdgcn_raw_buffer_load_b128(buffer(), offset_of(slice, quad), 0, kAgentScope));
+  }
+  // A barrier does not wait for stores.
   DEVICE void drain_stores() { asm volatile("s_waitcnt vmcnt(0)" ::: "memory"); }
   METHOD u32 count_arrival() const {
-    return __hip_atomic_fetch_add(counter_, 1u, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
+    return __hip_atomic_fetch_add(counter_, 1u, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
   }
   METHOD void reset_counter() const { __hip_atomic_store(counter_, 0u, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT); }
 #else
+  METHOD void store_partial(int slice, int quad, const Quad& sums) const {
+    partials_[slice * kQuadsPerTile + quad] = sums;
+  }
+  METHOD Quad load_partial(int slice, int quad) const { return partials_[slice * kQuadsPerTile + quad]; }
   // The release below covers every store that the barrier ordered before it.
   DEVICE void drain_stores() {}
   METHOD u32 count_arrival() const {
