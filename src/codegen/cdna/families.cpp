@@ -1,7 +1,12 @@
-#include "codegen/family.hpp"
+#include <array>
+
+#include "codegen/cdna/cdna_family.hpp"
 
 namespace fp4jit {
 
-std::span<const Family* const> cdna_families() { return {}; }
+std::span<const Family* const> cdna_families() {
+  static const std::array families{&cdna::direct_family(), &cdna::tiled_family()};
+  return families;
+}
 
 }  // namespace fp4jit

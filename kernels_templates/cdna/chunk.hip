@@ -1,0 +1,120 @@
+// A chunk is the 32 values along K that one lane holds. This file converts chunks between FP4 and 16 bits, exactly.
+#pragma once
+#include "cdna/instructions.hip"
+#include "common/quantise.hip"
+
+constexpr int kChunkK = 32;
+
+struct PackedChunk {
+  Piece codes;
+  u32 scales;  // one E8M0 byte, or two E4M3 bytes
+};
+
+struct WideChunk {
+  Piece piece[4];
+
+  METHOD u32 pair(int index) const { return piece[index / 4][index % 4]; }
+  METHOD void set_pair(int index, u32 bits) { piece[index / 4][index % 4] = bits; }
+};
+
+// The hardware conversions are not documented for the E8M0 bytes 0 and 255, so a wave that meets one takes a detour.
+DEVICE bool meets_extreme_scale(u32 byte) { return __builtin_expect(any_lane(byte - 1 >= 254), false); }
+
+DEVICE Vector<u16, 2> magnitudes(u32 pair) { return bits_as<Vector<u16, 2>>(pair & 0x7FFF7FFF); }
+
+// As fp32 bits. Integer order puts NaN above infinity.
+template <DType kType>
+DEVICE u32 largest_magnitude_bits(const WideChunk& values) {
+  Vector<u16, 2> largest = magnitudes(values.pair(0));
+  UNROLL for (int i = 1; i < 16; ++i) largest = __builtin_elementwise_max(largest, magnitudes(values.pair(i)));
+  return as_bits(pair_value<kType>(greater(largest[0], largest[1]), 0));
+}
+
+// Returns a scale byte from 1 to 254 under which the changed values give the same codes.
+// Under byte 0, fp16 values are all zero and bf16 values are doubled. Under a NaN scale any codes will do.
+DEVICE u32 avoid_extreme_scale(WideChunk& values, u32 byte) {
+  constexpr u32 kLeastNormalPair = 0x00800080;
+  const auto limit = bits_as<Vector<u16, 2>>(byte == 0 ? kLeastNormalPair : 0);
+  const u32 kept = byte == 255 ? 0 : ~0u;
+  UNROLL for (int i = 0; i < 16; ++i) {
+    const u32 increase = bits_as<u32>(__builtin_elementwise_min(magnitudes(values.pair(i)), limit));
+    values.set_pair(i, (values.pair(i) + increase) & kept);
+  }
+  return lesser(greater(byte, 1), 254);
+}
+
+template <DType kType, Rule kScaleRule>
+DEVICE PackedChunk quantise_mx(WideChunk values) {
+  const u32 scale = mx_scale_byte<kScaleRule>(largest_magnitude_bits<kType>(values));
+  u32 divisor = scale;
+  if (meets_extreme_scale(scale)) divisor = avoid_extreme_scale(values, scale);
+  Piece codes = {};
+  // Word by word within each byte, since a conversion must not follow the one that wrote its register.
+  repeat<16>([&]<int kIndex>() INLINED {
+    constexpr int kWord = kIndex % 4, kByte = kIndex / 4;
+    // Every byte is replaced, so the word may start as any register that is no longer needed.
+    const u32 before = kByte == 0 ? values.piece[kWord][0] : codes[kWord];
+    codes[kWord] = narrow_pair<kType, kByte>(before, values.piece[kWord][kByte], as_float(divisor << 23));
+  });
+  return {codes, scale};
+}
+
+template <DType kType>
+DEVICE PackedChunk quantise_nv(const WideChunk& values, float global_scale) {
+  PackedChunk packed = {};
+  UNROLL for (int half = 0; half < 2; ++half) {
+    float block[16];
+    UNROLL for (int i = 0; i < 16; ++i) block[i] = pair_value<kType>(values.pair(half * 8 + i / 2), i % 2);
+    const QuantisedBlock<16> quantised = quantise_nv_block<Rule::vllm>(block, global_scale);
+    packed.codes[2 * half] = quantised.codes[0];
+    packed.codes[2 * half + 1] = quantised.codes[1];
+    packed.scales |= quantised.scale << (8 * half);
+  }
+  return packed;
+}
+
+// To bf16, with any factor for each half. There is no bf16 multiply, so the products are formed in fp32.
+DEVICE WideChunk widen_through_fp32(Piece codes, Vector<float, 2> factors) {
+  WideChunk wide;
+  repeat<16>([&]<int kPair>() INLINED {
+    const auto values = widen_pair<DType::fp32, kPair % 4>(codes[kPair / 4], 1.0f) * factors[kPair / 8];
+    wide.set_pair(kPair, round_pair<DType::bf16>(values[0], values[1]));
+  });
+  return wide;
+}
+
+// To bf16, which has the range of E8M0.
+DEVICE WideChunk widen_mx(const PackedChunk& packed) {
+  if (meets_extreme_scale(packed.scales)) return widen_through_fp32(packed.codes, e8m0_value(packed.scales));
+  WideChunk wide;
+  repeat<16>([&]<int kPair>() INLINED {
+    const float scale = as_float(packed.scales << 23);
+    wide.set_pair(kPair, bits_as<u32>(widen_pair<DType::bf16, kPair % 4>(packed.codes[kPair / 4], scale)));
+  });
+  return wide;
+}
+
+// E2M1 times E4M3 has at most 6 significant bits and lies between 2^-10 and 2688, so both types hold it.
+template <DType kType>
+DEVICE WideChunk widen_nv(const PackedChunk& packed) {
+  const Vector<float, 2> scales = e4m3_pair(packed.scales);
+  if constexpr (kType == DType::bf16) return widen_through_fp32(packed.codes, scales);
+  const auto factors = __builtin_convertvector(scales, Vector<_Float16, 2>);
+  WideChunk wide;
+  repeat<16>([&]<int kPair>() INLINED {
+    const auto values = bits_as<Vector<_Float16, 2>>(widen_pair<DType::fp16, kPair % 4>(packed.codes[kPair / 4], 1.0f));
+    wide.set_pair(kPair, bits_as<u32>(values * factors[kPair / 8]));
+  });
+  return wide;
+}
+
+// Writes fp16 values as the sums of two bf16 terms.
+DEVICE void split_into_bf16(const WideChunk& values, WideChunk& high, WideChunk& low) {
+  UNROLL for (int i = 0; i < 16; ++i) {
+    const float first = pair_value<DType::fp16>(values.pair(i), 0), second = pair_value<DType::fp16>(values.pair(i), 1);
+    const u32 rounded = round_pair<DType::bf16>(first, second);
+    high.set_pair(i, rounded);
+    low.set_pair(i, round_pair<DType::bf16>(first - pair_value<DType::bf16>(rounded, 0),
+                                            second - pair_value<DType::bf16>(rounded, 1)));
+  }
+}

@@ -1,0 +1,85 @@
+// One step of a wave's product: slabs become MFMA operands, and are multiplied into the wave's sums.
+// MXFP4 by MXFP4 uses the scaled FP4 MFMA. Everything else is widened exactly and uses the 16-bit MFMA.
+#pragma once
+#include "cdna/slab.hip"
+
+constexpr bool kNative = kFormat == Format::mxfp4 && kActivation != Activation::wide;
+
+// MXFP4 weights need the range of bf16, so fp16 activations meet them as two bf16 terms.
+constexpr DType kWideType = kFormat == Format::mxfp4          ? DType::bf16
+                            : kActivation == Activation::wide ? kAType
+                                                              : DType::fp16;
+constexpr int kTerms = kActivation == Activation::wide && kAType != kWideType ? 2 : 1;
+
+// Weights are the MFMA's first operand, so a lane holds four adjacent columns of output row lane_row().
+struct Sums {
+  Floats of[kFragmentsM][kFragmentsN];
+};
+
+struct Slabs {
+  Slab<Activations> a;
+  Slab<Weights> b;
+};
+
+DEVICE PackedChunk quantise(const WideChunk& values, float global_scale) {
+  if constexpr (kFormat == Format::mxfp4) return quantise_mx<kAType, kRule>(values);
+  return quantise_nv<kAType>(values, global_scale);
+}
+
+DEVICE float quantiser_global_scale(const KernelArguments& args) {
+  return kFormat == Format::nvfp4 && kActivation == Activation::quantised ? activation_global_scale(args) : 1.0f;
+}
+
+struct Terms {
+  WideChunk term[kTerms];
+};
+
+DEVICE auto to_operand(const PackedChunk& packed, float /*global_scale*/ = 1.0f) {
+  if constexpr (kNative) {
+    return packed;
+  } else {
+    return Terms{{kFormat == Format::mxfp4 ? widen_mx(packed) : widen_nv<kWideType>(packed)}};
+  }
+}
+
+DEVICE auto to_operand(const WideChunk& values, float global_scale) {
+  if constexpr (kActivation != Activation::wide) {
+    return to_operand(quantise(values, global_scale));
+  } else {
+    Terms terms = {{values}};
+    if constexpr (kTerms == 2) split_into_bf16(values, terms.term[0], terms.term[kTerms - 1]);
+    return terms;
+  }
+}
+
+template <int kM, int kN>
+DEVICE Floats multiply(const PackedChunk& a, const PackedChunk& b, Floats sums) {
+  return mfma_fp4<Slab<Weights>::scale_byte(kN), Slab<Activations>::scale_byte(kM)>(b.codes, b.scales, a.codes,
+                                                                                    a.scales, sums);
+}
+
+template <int kM, int kN>
+DEVICE Floats multiply(const Terms& a, const Terms& b, Floats sums) {
+  UNROLL for (int i = 0; i < 4 * kTerms; ++i) {
+    sums = mfma_wide<kWideType>(b.term[0].piece[i % 4], a.term[i / 4].piece[i % 4], sums);
+  }
+  return sums;
+}
+
+// A slot is one pair of fragments.
+constexpr int kSlots = kFragmentsM * kFragmentsN;
+
+// Adds the step that starts at `k`. chore(slot) runs ahead of each slot, to spread other work among the MFMAs.
+template <bool kMayOverrun, typename Chore>
+DEVICE void multiply_step(const Slabs& slabs, int k, float global_scale, Sums& sums, Chore chore) {
+  using Operand = decltype(to_operand(PackedChunk{}));
+  const int own_k = k + lane_group() * kChunkK;
+  Operand a, b[kFragmentsN];
+  repeat<kSlots>([&]<int kSlot>() INLINED {
+    constexpr int kM = kSlot / kFragmentsN, kN = kSlot % kFragmentsN;
+    chore.template operator()<kSlot>();
+    if constexpr (kN == 0) a = to_operand(slabs.a.chunk<kMayOverrun, kNative>(kM, own_k), global_scale);
+    if constexpr (kM == 0) b[kN] = to_operand(slabs.b.chunk<kMayOverrun, kNative>(kN, own_k));
+    sums.of[kM][kN] = multiply<kM, kN>(a, b[kN], sums.of[kM][kN]);
+  });
+}

@@ -1,0 +1,71 @@
+// The two operands behind one interface: what their bytes are, and where a tile's rows lie.
+#pragma once
+#include "cdna/partition.hip"
+#include "common/operands.hip"
+
+constexpr int kBlockK = block_size(kFormat);
+constexpr int kScalesPerChunk = kChunkK / kBlockK;
+
+template <DType kValueType, Layout kValueLayoutOf, Layout kScaleLayoutOf, int kTileRows, int kWaveFragments>
+struct Side {
+  static constexpr bool kPacked = kValueType == DType::fp4;
+  static constexpr Layout kValueLayout = kValueLayoutOf;
+  static constexpr Layout kScaleLayout = kScaleLayoutOf;
+  static constexpr int kRows = kTileRows;
+  static constexpr int kFragments = kWaveFragments;
+  static constexpr int kPiecesPerChunk = kPacked ? 1 : 4;
+
+  // One 16-bit load fetches two scales where the layout pairs them: the same block of two fragments, or a chunk's two.
+  static constexpr bool kPairsRows = kScaleLayout == Layout::aiter && kFragments % 2 == 0;
+  static constexpr bool kPairsColumns =
+      kScalesPerChunk == 2 &&
+      (kScaleLayout == Layout::blocked || (kScaleLayout == Layout::plain && kScaleColumns % 2 == 0));
+
+  CONSTEXPR int bytes_of(int values) { return kPacked ? static_cast<u32>(values) / 2 : values * 2; }
+  CONSTEXPR u32 value_offset(u32 byte) { return weight_byte_offset<kValueLayout>(byte); }
+  CONSTEXPR u32 scale_offset(u32 column) { return scale_column_offset<kScaleLayout>(column); }
+};
+
+struct Weights : Side<DType::fp4, kWeightLayout, kWeightScaleLayout, kTileN, kFragmentsN> {
+  DEVICE int first_row(const Wave& wave) { return wave.n * (kFragments * kFragmentRows); }
+  DEVICE Row row(const KernelArguments& args, const Tile& tile, int index) {
+    return weight_row(args, tile.batch, tile.n + index);
+  }
+};
+
+struct GivenActivations : Side<kAType, Layout::plain, kAScaleLayout, kTileM, kFragmentsM> {
+  DEVICE int first_row(const Wave& wave) { return wave.m * (kFragments * kFragmentRows); }
+  DEVICE Row row(const KernelArguments& args, const Tile& tile, int index) {
+    return activation_row(args, tile.batch, tile.m + index);
+  }
+};
+
+// What fp4jit_prepare leaves in the workspace: for each row tile its codes, then its scales, in the aiter layouts.
+struct PreparedActivations : Side<DType::fp4, Layout::aiter, Layout::aiter, kTileM, kFragmentsM> {
+  static constexpr i64 kRowBytes = round_up(kK, kChunkK) / 2;
+  static constexpr i64 kTileBytes = kTileM * kRowBytes + i64{round_up(kTileM, 32)} * round_up(kScaleColumns, 8);
+
+  DEVICE int first_row(const Wave& wave) { return GivenActivations::first_row(wave); }
+  DEVICE Row row(const KernelArguments& args, const Tile& tile, int index) {
+    const u8* const codes =
+        args.prepared + (i64{tile.batch} * tiles_m(args) + static_cast<u32>(tile.m) / kTileM) * kTileBytes;
+    const u32 real = lesser(index, rows_m(args) - 1 - tile.m);
+    return {codes + weight_row_offset<Layout::aiter>(real, kRowBytes),
+            codes + kTileM * kRowBytes + scale_row_offset<Layout::aiter>(real, kScaleColumns)};
+  }
+};
+
+template <bool kCondition, typename IfTrue, typename IfFalse>
+struct Choice : IfTrue {};
+template <typename IfTrue, typename IfFalse>
+struct Choice<false, IfTrue, IfFalse> : IfFalse {};
+
+using Activations = Choice<kSeparate, PreparedActivations, GivenActivations>;
+
+// How far a lane's address moves when its column `own` advances by the wave's `first`. Within K that is the same for
+// all lanes. In a ragged round a lane stops at the column `last`, so that nothing beyond a row is read.
+template <bool kMayOverrun, u32 (*kOffset)(u32)>
+DEVICE i64 advance(int own, int first, int last) {
+  if constexpr (kMayOverrun) return static_cast<int>(kOffset(lesser(own + first, last)) - kOffset(own));
+  return kOffset(first);
+}

@@ -1,0 +1,162 @@
+#include "codegen/cdna/cdna_family.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "codegen/cdna/cost.hpp"
+#include "core/error.hpp"
+#include "core/layouts.hpp"
+#include "core/problem.hpp"
+
+namespace fp4jit::cdna {
+namespace {
+
+constexpr int kXcds = 8;
+constexpr int kPrepareWaves = 4;
+constexpr int kMaxSplit = 16;
+constexpr int kMaxTileRows = 512;
+constexpr int kMaxTileK = 8192;
+constexpr int kMaxStages = 16;
+
+std::optional<std::string> why_partition_illegal(const Variant& variant) {
+  const auto& [problem, config, target] = variant;
+  if (std::max(config.tile_m, config.tile_n) > kMaxTileRows || config.tile_k > kMaxTileK ||
+      config.stages > kMaxStages) {
+    return fmt::format("a tile is at most {0}x{0}x{1}, in at most {2} stages", kMaxTileRows, kMaxTileK, kMaxStages);
+  }
+  if (config.tile_m % (config.waves_m * kFragmentRows) != 0 || config.tile_n % (config.waves_n * kFragmentRows) != 0 ||
+      config.tile_k % (config.waves_k * kStepK) != 0) {
+    return fmt::format("each wave's part of the tile must be a multiple of {0}x{0}x{1}", kFragmentRows, kStepK);
+  }
+  if (const auto most = std::min<std::int64_t>(ceil_div(problem.k, config.tile_k), kMaxSplit); config.split_k > most) {
+    return fmt::format("split is at most {} here: each slice needs a tile of K, and there are at most {}", most,
+                       kMaxSplit);
+  }
+  if (config.separate && activation_of(problem) != Activation::quantised) {
+    return "this problem does not quantise A; use quant=fused";
+  }
+  if (config.extra(kXcdKnob.name) != 0 && config.split_k % kXcds == 0) {
+    return fmt::format("with this split each of the {} XCDs already has its own part of K; use xcd=0", kXcds);
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> why_too_large(const Variant& variant, const Partition& partition, const Pipeline& pipeline) {
+  const std::int64_t lds = std::max(pipeline.lds_bytes, finish_bytes(variant.config, partition));
+  if (lds > variant.target.shared_bytes) {
+    return fmt::format("it needs {} bytes of LDS, and there are {}", lds, variant.target.shared_bytes);
+  }
+  // A SIMD's 512 registers are shared by its waves, and at most 256 of a wave's can hold anything but sums.
+  // The compiler moves all sums into those at once when a tile is done.
+  constexpr int kPerKind = 256;
+  constexpr int kMaxSums = 192;
+  const int sums = partition.sum_registers();
+  if (sums > kMaxSums)
+    return fmt::format("it would spill: a lane holds {} sums, and at most {} fit; use more waves", sums, kMaxSums);
+  const int needed = registers_of(variant, partition, pipeline);
+  const int share = 2 * kPerKind / static_cast<int>(ceil_div(partition.waves, kSimds)) / 8 * 8;
+  if (const int available = std::min(share, kPerKind + sums); needed > available) {
+    return fmt::format("it would spill: a lane needs about {} registers, and has {}", needed, available);
+  }
+  constexpr int kMaxInstructions = 5000;
+  const Conversion conversion = conversion_of(variant, partition);
+  const int per_step =
+      (partition.slots() * conversion.mfmas_per_slot) + conversion.instructions + pipeline.instructions_per_step;
+  if (const int instructions = pipeline.unrolled_rounds * partition.steps * per_step; instructions > kMaxInstructions) {
+    return fmt::format("its {} or so instructions overflow the instruction cache; use fewer stages or a smaller tile",
+                       instructions);
+  }
+  return std::nullopt;
+}
+
+// Splits that fill the chip without leaving a slice mostly idle.
+std::vector<int> splits_for(const Variant& unsplit) {
+  const std::int64_t tiles_k = ceil_div(unsplit.problem.k, unsplit.config.tile_k);
+  std::vector<int> splits{1};
+  for (const int split : {2, 3, 4, 7, 8, 14, 16}) {
+    const bool fills = unsplit.workgroups() * split <= std::int64_t{2} * unsplit.target.compute_units;
+    if (fills && round_up(tiles_k, split) * 4 <= tiles_k * 5) splits.push_back(split);
+  }
+  return splits;
+}
+
+// Every setting of the knobs that the families share.
+std::vector<Config> settings_of(Config config, const Problem& problem, const Target& target) {
+  std::vector<Config> settings;
+  for (const int split : splits_for({problem, config, target})) {
+    for (const int stages : {1, 2, 3, 4, 6}) {
+      for (const bool separate : {false, true}) {
+        if (separate && activation_of(problem) != Activation::quantised) continue;
+        config.split_k = split;
+        config.stages = stages;
+        config.separate = separate;
+        settings.push_back(config);
+      }
+    }
+  }
+  return settings;
+}
+
+}  // namespace
+
+std::optional<std::string> CdnaFamily::why_illegal(const Variant& variant) const {
+  if (auto why = why_partition_illegal(variant)) return why;
+  const Partition partition(variant);
+  if (auto why = why_pipeline_illegal(variant, partition)) return why;
+  return why_too_large(variant, partition, pipeline(variant, partition));
+}
+
+std::vector<Config> CdnaFamily::propose(const Problem& problem, const Target& target) const {
+  // A few settings of many tilings, because the cost is too rough to choose among tilings.
+  constexpr std::size_t kPerTiling = 3;
+  constexpr std::size_t kPerFamily = 80;
+  using Ranked = std::vector<std::pair<double, Config>>;
+  const auto keep_cheapest = [](Ranked& ranked, std::size_t count) {
+    std::ranges::sort(ranked);
+    ranked.resize(std::min(ranked.size(), count));
+  };
+
+  Ranked best;
+  for (const Config& tiling : tilings(problem)) {
+    Ranked ranked;
+    for (const Config& config : settings_of(tiling, problem, target)) {
+      if (!why_illegal({problem, config, target})) ranked.emplace_back(cost_us({problem, config, target}), config);
+    }
+    keep_cheapest(ranked, kPerTiling);
+    best.insert(best.end(), ranked.begin(), ranked.end());
+  }
+  keep_cheapest(best, kPerFamily);
+
+  std::vector<Config> configs;
+  for (auto& [cost, config] : best) {
+    configs.push_back(config);
+    for (const ExtraKnob& knob : extra_knobs()) {
+      configs.emplace_back(config).set_extra(knob.name, 1);
+    }
+  }
+  return configs;
+}
+
+double CdnaFamily::cost_us(const Variant& variant) const {
+  const Partition partition(variant);
+  return rough_us(variant, partition, pipeline(variant, partition));
+}
+
+Resources CdnaFamily::resources(const Variant& variant) const {
+  const auto& [problem, config, target] = variant;
+  const std::int64_t scale_columns = problem.k / block_size(format_of(problem.op));
+  return {.threads = config.waves() * target.wave_size,
+          .splits_through_workspace = config.split_k > 1,
+          .prepare_threads = kPrepareWaves * target.wave_size,
+          .prepare_groups = config.tile_m / kFragmentRows * ceil_div(problem.k, std::int64_t{kPrepareWaves} * kStepK),
+          .prepared_bytes = (config.tile_m * round_up(problem.k, 32) / 2) +
+                            scale_bytes_read(Layout::aiter, config.tile_m, scale_columns)};
+}
+
+void CdnaFamily::emit(const Variant& variant, SourceBuilder& source) const {
+  source.constant("kXcdOrder", variant.config.extra(kXcdKnob.name) != 0);
+  emit_pipeline(variant, source);
+  if (variant.config.separate) source.constant("kPrepareWaves", kPrepareWaves).include("cdna/prepare.hip");
+}
+
+}  // namespace fp4jit::cdna

@@ -1,0 +1,44 @@
+// What the gfx950 families share: everything but how operands travel from memory to a wave's registers.
+#pragma once
+
+#include "codegen/cdna/partition.hpp"
+#include "codegen/family.hpp"
+
+namespace fp4jit::cdna {
+
+inline constexpr ExtraKnob kXcdKnob{"xcd", 1};
+
+// What a family's way of loading takes and gives, for one workgroup.
+struct Pipeline {
+  int registers = 0;  // per lane, beside the sums and the conversions
+  std::int64_t lds_bytes = 0;
+  int unrolled_rounds = 0;        // copies of a round in the code
+  int instructions_per_step = 0;  // per wave, beside the MFMAs and the conversions
+  int loads_of_a = 1;             // how many waves load each activation from global memory
+  double rounds_in_flight = 0;
+};
+
+class CdnaFamily : public Family {
+ public:
+  [[nodiscard]] bool serves(const Target& target) const final { return target.arch == "gfx950"; }
+  [[nodiscard]] std::optional<std::string> why_illegal(const Variant& variant) const final;
+  [[nodiscard]] std::vector<Config> propose(const Problem& problem, const Target& target) const final;
+  [[nodiscard]] double cost_us(const Variant& variant) const final;
+  [[nodiscard]] Resources resources(const Variant& variant) const final;
+  void emit(const Variant& variant, SourceBuilder& source) const final;
+
+ private:
+  // These take variants whose tile divides among the waves.
+  [[nodiscard]] virtual std::optional<std::string> why_pipeline_illegal(const Variant& variant,
+                                                                        const Partition& partition) const = 0;
+  [[nodiscard]] virtual Pipeline pipeline(const Variant& variant, const Partition& partition) const = 0;
+  virtual void emit_pipeline(const Variant& variant, SourceBuilder& source) const = 0;
+
+  // Tiles, waves and the family's own knobs. propose() tries stages, splits and the shared knobs on each.
+  [[nodiscard]] virtual std::vector<Config> tilings(const Problem& problem) const = 0;
+};
+
+const Family& direct_family();
+const Family& tiled_family();
+
+}  // namespace fp4jit::cdna

@@ -1,0 +1,48 @@
+#include "codegen/cdna/partition.hpp"
+
+#include "core/problem.hpp"
+
+namespace fp4jit::cdna {
+
+Partition::Partition(const Variant& variant)
+    : a{.packed = variant.config.separate || activation_of(variant.problem) == Activation::packed,
+        .scale_layout = variant.config.separate ? Layout::aiter : variant.problem.a_scale_layout,
+        .rows = variant.config.tile_m,
+        .fragments = variant.config.tile_m / variant.config.waves_m / kFragmentRows},
+      b{.scale_layout = variant.problem.b_scale_layout,
+        .rows = variant.config.tile_n,
+        .fragments = variant.config.tile_n / variant.config.waves_n / kFragmentRows},
+      steps(variant.config.tile_k / variant.config.waves_k / kStepK),
+      rounds(
+          static_cast<int>(ceil_div(variant.problem.k, std::int64_t{variant.config.tile_k} * variant.config.split_k))),
+      waves(variant.config.waves()),
+      scales_per_chunk(32 / block_size(format_of(variant.problem.op))),
+      ragged(variant.problem.k % (std::int64_t{variant.config.tile_k} * variant.config.split_k) != 0) {}
+
+// The counts are read from the compiled code of kernels_templates/cdna/chunk.hip.
+Conversion conversion_of(const Variant& variant, const Partition& partition) {
+  const Problem& problem = variant.problem;
+  const int a = partition.a.fragments;
+  const int b = partition.b.fragments;
+  const bool bf16 = problem.a_dtype == DType::bf16;
+  // Widened weights are kept while the fragments of A pass by.
+  const int widened = 16 * (a == 1 ? 1 : b);
+  switch (problem.op) {
+    case Op::mxfp4: return partition.a.packed ? Conversion{0, 0, 1} : Conversion{64 * a, 20, 1};
+    case Op::mxfp4_w4a16:
+      return bf16 ? Conversion{25 * b, widened + 8, 4} : Conversion{(25 * b) + (112 * a), widened + 40, 8};
+    case Op::nvfp4_w4a16: return {(bf16 ? 54 : 40) * b, widened + 12, 4};
+    case Op::nvfp4: break;
+  }
+  if (partition.a.packed) return {40 * (a + b), widened + 28, 4};
+  return {(40 * b) + (600 * a), widened + 64, 4};
+}
+
+std::int64_t finish_bytes(const Config& config, const Partition& partition) {
+  constexpr std::int64_t kOnePassBytes = std::int64_t{80} * 1024;
+  const std::int64_t per_fragment =
+      std::int64_t{config.waves_k} * config.waves_m * kFragmentRows * (config.tile_n + 4) * 4;
+  return per_fragment * partition.a.fragments <= kOnePassBytes ? per_fragment * partition.a.fragments : per_fragment;
+}
+
+}  // namespace fp4jit::cdna

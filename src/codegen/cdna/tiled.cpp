@@ -1,0 +1,118 @@
+// The rules of kernels_templates/cdna/tiled.hip.
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "codegen/cdna/cdna_family.hpp"
+#include "core/error.hpp"
+
+namespace fp4jit::cdna {
+namespace {
+
+constexpr std::array kKnobs{kXcdKnob};
+constexpr int kUnitRows = 32;  // of the aiter scale layout
+
+// One round's copies into LDS, as kernels_templates/cdna/images.hip lays them out.
+struct Stage {
+  int copies = 0;  // per wave
+  std::int64_t bytes = 0;
+};
+
+Stage stage_of(const Variant& variant, const Partition& partition) {
+  const std::int64_t threads = std::int64_t{partition.waves} * variant.target.wave_size;
+  Stage stage;
+  const auto add = [&](std::int64_t cells, int cell_bytes) {
+    stage.copies += static_cast<int>(ceil_div(cells, threads));
+    stage.bytes += round_up(cells, threads) * cell_bytes;
+  };
+  const std::int64_t chunks = variant.config.tile_k / 32;
+  const std::int64_t columns = chunks * partition.scales_per_chunk;
+  const bool whole_words = variant.problem.k / 32 * partition.scales_per_chunk % 4 == 0;
+  for (const Side& side : {partition.a, partition.b}) {
+    add(side.rows * chunks * (side.packed ? 1 : 4), 16);
+    if (!side.packed) continue;
+    if (side.scale_layout == Layout::aiter) {
+      add(side.rows * round_up(columns, 8) / 4, 4);
+    } else {
+      add(side.rows * (whole_words || side.scale_layout == Layout::blocked ? columns / 4 : chunks), 4);
+    }
+  }
+  return stage;
+}
+
+class Tiled final : public CdnaFamily {
+ public:
+  [[nodiscard]] std::string_view name() const override { return "tiled"; }
+  [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override { return kKnobs; }
+
+ private:
+  [[nodiscard]] std::optional<std::string> why_pipeline_illegal(const Variant& variant,
+                                                                const Partition& partition) const override {
+    const Config& config = variant.config;
+    if (variant.problem.k % 32 != 0) return "its 16-byte copies need K to be a multiple of 32; use the family direct";
+    if (!std::has_single_bit(static_cast<unsigned>(config.tile_k))) return "the tile's K must be a power of two";
+    for (const Side& side : {partition.a, partition.b}) {
+      if (side.packed && side.scale_layout == Layout::aiter && side.rows % kUnitRows != 0) {
+        return fmt::format("aiter scales are copied {} rows at a time, and the tile has {}", kUnitRows, side.rows);
+      }
+    }
+    if (const int most = std::max(partition.rounds, 2); config.stages < 2 || config.stages > most) {
+      return fmt::format("stages must be from 2 to {} for this slice of K", most);
+    }
+    constexpr int kMaxCount = 63;
+    if (const int copies = stage_of(variant, partition).copies * (config.stages - 1); copies > kMaxCount) {
+      return fmt::format("a wave would have to count {} copies in flight, and can count {}", copies, kMaxCount);
+    }
+    return std::nullopt;
+  }
+
+  [[nodiscard]] Pipeline pipeline(const Variant& variant, const Partition& partition) const override {
+    const int stages = variant.config.stages;
+    const Stage stage = stage_of(variant, partition);
+    const int a = partition.slab_registers(partition.a);
+    const int b = partition.slab_registers(partition.b);
+    return {.registers = a + (a / partition.a.fragments) + (2 * b) + (2 * stage.copies),
+            .lds_bytes = stages * stage.bytes,
+            .unrolled_rounds = std::min(partition.rounds, stages + 2),
+            .instructions_per_step = ((a + b) / 3) + (4 * stage.copies / partition.steps),
+            .rounds_in_flight = stages - 0.5};
+  }
+
+  void emit_pipeline(const Variant& /*variant*/, SourceBuilder& source) const override {
+    source.include("cdna/tiled.hip");
+  }
+
+  [[nodiscard]] std::vector<Config> tilings(const Problem& problem) const override {
+    constexpr std::array<std::array<int, 3>, 8> kWaves{
+        {{2, 2, 1}, {1, 4, 1}, {4, 1, 1}, {2, 4, 1}, {4, 2, 1}, {2, 1, 2}, {1, 1, 4}, {1, 2, 4}}};
+    std::vector<Config> configs;
+    for (const int tile_m : {16, 32, 64, 128, 192, 256}) {
+      if (tile_m > kUnitRows && tile_m >= 2 * problem.m) break;
+      for (const int tile_n : {32, 64, 96, 128, 192, 256}) {
+        if (tile_n > kUnitRows && tile_n >= 2 * problem.n) break;
+        for (const auto& [waves_m, waves_n, waves_k] : kWaves) {
+          for (const int steps : {1, 2}) {
+            configs.push_back({.family = std::string(name()),
+                               .tile_m = tile_m,
+                               .tile_n = tile_n,
+                               .tile_k = waves_k * steps * kStepK,
+                               .waves_m = waves_m,
+                               .waves_n = waves_n,
+                               .waves_k = waves_k,
+                               .extras = {}});
+          }
+        }
+      }
+    }
+    return configs;
+  }
+};
+
+}  // namespace
+
+const Family& tiled_family() {
+  static const Tiled family;
+  return family;
+}
+
+}  // namespace fp4jit::cdna
