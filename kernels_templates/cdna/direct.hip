@@ -12,12 +12,13 @@ class RegisterPipeline {
         activations_(args, tile, Activations::first_row(wave)),
         wave_k_(wave.first_k()) {}
 
-  // Weights go first, since they come from farthest away.
+  // Loads arrive in order. Activations go first, so that they are converted while the weights are under way.
   template <bool kMayOverrun>
   METHOD void request(int stage, int round_k) {
     UNROLL for (int i = 0; i < kSteps; ++i) {
-      stages_[stage][i].b.load(weights_.step<kMayOverrun>(step_k(round_k, i)));
       stages_[stage][i].a.load(activations_.step<kMayOverrun>(step_k(round_k, i)));
+      pin_schedule();
+      stages_[stage][i].b.load(weights_.step<kMayOverrun>(step_k(round_k, i)));
     }
     pin_schedule();
   }
@@ -44,7 +45,7 @@ constexpr int kLoopedRounds = greater(kRounds - 1 - kStages, 0) / kStages * kSta
 
 KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
   SHARED u8 lds[kFinishBytes];
-  const KernelArguments args = KERNEL_ARGUMENTS;
+  const KernelArguments args = at_own_batch(KERNEL_ARGUMENTS);
   const Tile tile = scheduled_tile(args);
   const Wave wave = own_wave();
 

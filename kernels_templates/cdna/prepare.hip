@@ -10,7 +10,7 @@ struct OneFragment : GivenActivations {
 
 KERNEL(kPrepareWaves* kWaveSize) fp4jit_prepare(KERNEL_PARAMETERS) {
   constexpr u32 kGroupsPerRow = ceil_div(kK, kPrepareWaves * kStepK);
-  const KernelArguments args = KERNEL_ARGUMENTS;
+  const KernelArguments args = at_own_batch(KERNEL_ARGUMENTS);
   const int first_row = group_x() / kGroupsPerRow * kFragmentRows;
   const int k = (group_x() % kGroupsPerRow * kPrepareWaves + wave_id()) * kStepK;
   if (first_row >= rows_m(args) || k >= kK) return;

@@ -6,6 +6,20 @@
 constexpr int kBlockK = block_size(kFormat);
 constexpr int kScalesPerChunk = kChunkK / kBlockK;
 
+// Moves the operands to this workgroup's batch. The first batch skips that, so its first loads need only the
+// arguments that arrive in registers.
+DEVICE KernelArguments at_own_batch(KernelArguments args) {
+  if (const i64 batch = group_y(); batch != 0) {
+    keep_branch();
+    args.a += batch * args.a_batch_stride;
+    args.a_scale += batch * args.a_scale_batch_stride;
+    args.b += batch * args.b_batch_stride;
+    args.b_scale += batch * args.b_scale_batch_stride;
+  }
+  return args;
+}
+
+// The rows of each side take such arguments.
 template <DType kValueType, Layout kValueLayoutOf, Layout kScaleLayoutOf, int kTileRows, int kWaveFragments>
 struct Side {
   static constexpr bool kPacked = kValueType == DType::fp4;
@@ -29,14 +43,14 @@ struct Side {
 struct Weights : Side<DType::fp4, kWeightLayout, kWeightScaleLayout, kTileN, kFragmentsN> {
   DEVICE int first_row(const Wave& wave) { return wave.n * (kFragments * kFragmentRows); }
   DEVICE Row row(const KernelArguments& args, const Tile& tile, int index) {
-    return weight_row(args, tile.batch, tile.n + index);
+    return weight_row(args, 0, tile.n + index);
   }
 };
 
 struct GivenActivations : Side<kAType, Layout::plain, kAScaleLayout, kTileM, kFragmentsM> {
   DEVICE int first_row(const Wave& wave) { return wave.m * (kFragments * kFragmentRows); }
   DEVICE Row row(const KernelArguments& args, const Tile& tile, int index) {
-    return activation_row(args, tile.batch, tile.m + index);
+    return activation_row(args, 0, tile.m + index);
   }
 };
 

@@ -122,7 +122,7 @@ constexpr int kLoopedRounds = greater(kRounds - kStages - kRagged, 0);
 
 KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
   SHARED u8 lds[greater(kStages * kStageBytes, kFinishBytes)];
-  const KernelArguments args = KERNEL_ARGUMENTS;
+  const KernelArguments args = at_own_batch(KERNEL_ARGUMENTS);
   const Tile tile = scheduled_tile(args);
   const Wave wave = own_wave();
 

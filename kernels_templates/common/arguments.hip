@@ -7,6 +7,7 @@ struct LeadingArguments {
   const unsigned char* b;
   const unsigned char* b_scale;
   const unsigned char* a;
+  const unsigned char* a_scale;
   long long a_row_stride;
   long long b_row_stride;
   int rows;     // the caller's M
@@ -14,7 +15,6 @@ struct LeadingArguments {
 };
 
 struct TrailingArguments {
-  const unsigned char* a_scale;
   unsigned char* c;
   long long c_row_stride;
   long long a_batch_stride;
@@ -35,8 +35,8 @@ struct TrailingArguments {
 
 struct KernelArguments : LeadingArguments, TrailingArguments {};
 
-#define KERNEL_PARAMETERS                                                                               \
-  const unsigned char *b, const unsigned char *b_scale, const unsigned char *a, long long a_row_stride, \
-      long long b_row_stride, int rows, int batches, const TrailingArguments trailing
+#define KERNEL_PARAMETERS                                                                                     \
+  const unsigned char *b, const unsigned char *b_scale, const unsigned char *a, const unsigned char *a_scale, \
+      long long a_row_stride, long long b_row_stride, int rows, int batches, const TrailingArguments trailing
 #define KERNEL_ARGUMENTS \
-  KernelArguments { {b, b_scale, a, a_row_stride, b_row_stride, rows, batches}, trailing }
+  KernelArguments { {b, b_scale, a, a_scale, a_row_stride, b_row_stride, rows, batches}, trailing }
