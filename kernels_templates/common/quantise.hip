@@ -3,14 +3,15 @@
 #pragma once
 #include "common/numbers.hip"
 
+// Added to the fp32 bits of a magnitude f * 2^p, this carries into the exponent at f >= 1.75, f > 1.5 or f > 1.
+CONSTEXPR u32 mx_exponent_bump(Rule rule) {
+  return rule == Rule::even ? 0x200000 : rule == Rule::rceil ? 0x3FFFFF : rule == Rule::ceil ? 0x7FFFFF : 0;
+}
+
 // The E8M0 byte of a block whose largest magnitude has these fp32 bits.
 template <Rule kScaleRule>
 DEVICE u32 mx_scale_byte(u32 largest) {
-  // The carry into the exponent happens at f >= 1.75, f > 1.5 or f > 1, where the magnitude is f * 2^p.
-  constexpr u32 kBump = kScaleRule == Rule::even    ? 0x200000
-                        : kScaleRule == Rule::rceil ? 0x3FFFFF
-                        : kScaleRule == Rule::ceil  ? 0x7FFFFF
-                                                    : 0;
+  constexpr u32 kBump = mx_exponent_bump(kScaleRule);
   return largest >= 0x7F800000 ? 255 : greater(static_cast<int>((largest + kBump) >> 23) - 2, 0);
 }
 

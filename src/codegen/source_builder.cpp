@@ -59,6 +59,11 @@ SourceBuilder& SourceBuilder::enumerator(std::string_view name, std::string_view
   return *this;
 }
 
+SourceBuilder& SourceBuilder::macro(std::string_view name, std::string_view body) {
+  text_ += fmt::format("#define {} {}\n", name, body);
+  return *this;
+}
+
 SourceBuilder& SourceBuilder::include(std::string_view path) {
   if (!included_.emplace(path).second) return *this;
   constexpr std::string_view kInclude = "#include \"";

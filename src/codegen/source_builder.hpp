@@ -23,6 +23,7 @@ class SourceBuilder {
   SourceBuilder& constant(std::string_view name, Layout value);
   SourceBuilder& constant(std::string_view name, Rule value);
   SourceBuilder& enumerator(std::string_view name, std::string_view type, std::string_view value);
+  SourceBuilder& macro(std::string_view name, std::string_view body);
 
   // Appends a template such as "common/layouts.hip". Its #include lines are replaced by those files, each once.
   SourceBuilder& include(std::string_view path);

@@ -1,0 +1,119 @@
+// The family `mma`, for few tokens and for every NVIDIA chip from sm_80; with kTileM = 1 it is the GEMV.
+// All warps convert kTileK values of each token once. Then each streams its own weights past them with mma.sync,
+// and meets no barrier until the next kTileK values or the end.
+#include "hopper/activations.hip"
+#include "hopper/reduce.hip"
+#include "hopper/weight_stream.hip"
+
+constexpr int kHeldSteps = kTileK / kStepK;
+constexpr bool kHoldsWholeSlice = kHeldSteps >= ceil_div(kSteps, kSplitK);
+constexpr int kRingsOffset = kHeldSteps * kImageBytes;
+static_assert(kRingsOffset + kMathWarps * WeightStream::kRingBytes <= (kSumsOffset ? kSumsOffset : kControlOffset));
+
+// Four lanes take each token of each step. Warps stay whole, since converting shuffles.
+template <typename Visit>
+DEVICE void for_own_words(const KernelArguments& args, const Tile& tile, Range held, u8* images, Visit visit) {
+  const u32 rows = (held.end - held.begin) * kTileM;
+#pragma unroll 1
+  for (u32 first = warp_id() * 8; first < rows; first += kMathWarps * 8) {
+    const u32 row = first + lane_id() / 4;
+    visit(ActivationWord(args, tile, row % kTileM, held.begin + row / kTileM), images + row / kTileM * kImageBytes,
+          kTileM % 8 == 0 || row < rows);
+  }
+}
+
+DEVICE void request_activations(const KernelArguments& args, const Tile& tile, Range held, u8* images) {
+  for_own_words(args, tile, held, images, [](const ActivationWord& word, u8* image, bool live) {
+    if (live) word.request(image);
+  });
+  commit_copies();
+}
+
+DEVICE void convert_activations(const KernelArguments& args, const Tile& tile, Range held, u8* images) {
+  const float global_scale = global_scale_if_used(args);
+  for_own_words(args, tile, held, images, [&](const ActivationWord& word, u8* image, bool live) {
+    word.convert(image, image, global_scale, live);
+  });
+}
+
+// Chunks 4 * half to 4 * half + 3 of eight tokens. A tile of fewer tokens repeats them.
+DEVICE Words<4> load_tokens(u8* plane, int token_group, int atom, int half) {
+  const u32 token = (8 * token_group + lane_id() % 8) % kTileM;
+  Words<4> chunks;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(chunks[0]), "=r"(chunks[1]), "=r"(chunks[2]), "=r"(chunks[3])
+               : "r"(shared_address(plane + image_offset(token, atom, 4 * half + lane_id() / 8)))
+               : "memory");
+  return chunks;
+}
+
+#define MMA_SYNC(type)                                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "r"(tokens_low), "r"(tokens_high))
+
+DEVICE void mma(float* sums, const Words<4>& weights, u32 tokens_low, u32 tokens_high) {
+  if constexpr (kOperandType == DType::bf16) {
+    MMA_SYNC("bf16");
+  } else {
+    MMA_SYNC("f16");
+  }
+}
+
+DEVICE void multiply_step(const LaneWeights (&weights)[kRowGroups], u8* image, Accumulators (&sums)[kRowGroups]) {
+  const bool excess = has_excess(weights);
+  UNROLL for (int half = 0; half < 2; ++half) {
+    WideWeights wide[kRowGroups];
+    widen_half(weights, half, excess, wide);
+    UNROLL for (int atom = 0; atom < 2 * kPlanes; ++atom) {
+      UNROLL for (int tokens = 0; tokens < kTokenGroups; ++tokens) {
+        const Words<4> chunks = load_tokens(image + atom / 2 * kPlaneBytes, tokens, atom % 2, half);
+        UNROLL for (int word = 0; word < 2; ++word) {
+          UNROLL for (int group = 0; group < kRowGroups; ++group) {
+            mma(sums[group] + 4 * tokens, wide[group].operand[word][atom % 2], chunks[2 * word], chunks[2 * word + 1]);
+          }
+        }
+      }
+    }
+  }
+}
+
+extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
+  extern __shared__ __align__(128) u8 shared[];
+  const KernelArguments args = KERNEL_ARGUMENTS;
+  const Tile tile = own_tile<kBand>(args);
+  const Range slice = slice_steps<kSteps>(tile.slice);
+  const int wave_n = static_cast<u32>(warp_id()) / kWavesK;
+  const int wave_k = static_cast<u32>(warp_id()) % kWavesK;
+  const Reduction reduction(args, tile, shared);
+  WeightStream stream(args, tile.batch, tile.n + wave_n * 16 * kRowGroups, {slice.begin + wave_k, slice.end},
+                      shared + kRingsOffset + warp_id() * WeightStream::kRingBytes);
+
+  // Activations go first: loads return in order, and these have the further way to go after they land.
+  before_first_access();
+  Range held = {slice.begin, lesser(slice.begin + kHeldSteps, slice.end)};
+  request_activations(args, tile, held, shared);
+  stream.fill();
+  const Epilogue epilogue(args, tile.batch, kSumScale);
+  wait_for_copies<kStages>();
+
+  Accumulators sums[kRowGroups] = {};
+  while (true) {
+    convert_activations(args, tile, held, shared);
+    __syncthreads();
+#pragma unroll 1
+    for (int step = held.begin + wave_k; step < held.end; step += kWavesK) {
+      LaneWeights weights[kRowGroups];
+      stream.next(weights);
+      multiply_step(weights, shared + (step - held.begin) * kImageBytes, sums);
+    }
+    if (kHoldsWholeSlice || held.end == slice.end) break;
+    __syncthreads();
+    held = {held.end, lesser(held.end + kHeldSteps, slice.end)};
+    request_activations(args, tile, held, shared);
+    wait_for_copies<0>();
+  }
+  after_main_loop();
+  reduction.finish(sums, wave_n, wave_k, epilogue);
+}

@@ -1,0 +1,131 @@
+// The PTX instructions that C++ cannot spell. Those marked sm_90 compile only where a variant uses them.
+#pragma once
+#include "common/prelude.hip"
+
+constexpr u32 kAllLanes = 0xFFFFFFFF;
+
+DEVICE int lane_id() { return thread_id() % 32; }
+// The broadcast tells the compiler that branches on the result are uniform.
+DEVICE int warp_id() { return __shfl_sync(kAllLanes, thread_id() / 32, 0); }
+
+DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
+
+template <typename T>
+DEVICE T& at(u8* address) {
+  return *reinterpret_cast<T*>(address);
+}
+
+// The bits of `ones` where `mask` is set, else those of `zeros`.
+DEVICE u32 select_bits(u32 mask, u32 ones, u32 zeros) {
+  u32 result;
+  asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(result) : "r"(ones), "r"(zeros), "r"(mask));
+  return result;
+}
+
+// ---- Pairs of 16-bit floats
+
+// The low (0) or high (1) half of a pair, in both halves.
+DEVICE u32 broadcast_half(u32 pair, int half) {
+  u32 result;
+  if (half == 0) {
+    asm("{.reg .b16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {l, l};}" : "=r"(result) : "r"(pair));
+  } else {
+    asm("{.reg .b16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {h, h};}" : "=r"(result) : "r"(pair));
+  }
+  return result;
+}
+
+DEVICE u32 bf16_fma(u32 a, u32 b, u32 c) {
+  u32 result;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+  return result;
+}
+
+template <DType kType>
+DEVICE u32 multiply_pair(u32 a, u32 b) {
+  u32 result;
+  if constexpr (kType == DType::fp16) {
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  } else if constexpr (__CUDA_ARCH__ >= 900) {
+    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  } else {
+    result = bf16_fma(a, b, 0x80008000);
+  }
+  return result;
+}
+
+// These two give the greater or lesser magnitude, with the product of the signs. NaN wins.
+DEVICE u32 bf16_greater_magnitude(u32 a, u32 b) {
+  u32 result;
+  if constexpr (__CUDA_ARCH__ >= 860) {
+    asm("max.NaN.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  } else {
+    result = __vmaxu2(a & 0x7FFF7FFF, b & 0x7FFF7FFF) | ((a ^ b) & 0x80008000);
+  }
+  return result;
+}
+
+DEVICE u32 bf16_lesser_magnitude(u32 a, u32 b) {
+  u32 result;
+  if constexpr (__CUDA_ARCH__ >= 860) {
+    asm("min.xorsign.abs.bf16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  } else {
+    result = __vminu2(a & 0x7FFF7FFF, b & 0x7FFF7FFF) | ((a ^ b) & 0x80008000);
+  }
+  return result;
+}
+
+// ---- Asynchronous copies from global to shared memory, waited for in order
+
+template <int kBytes>
+DEVICE void copy_async(u8* destination, const u8* source) {
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(destination)), "l"(source)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address(destination)), "l"(source),
+                 "n"(kBytes)
+                 : "memory");
+  }
+}
+
+// Reads only the word's first `bytes`.
+DEVICE void copy_part_of_word_async(u8* destination, const u8* source, u32 bytes) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(destination)), "l"(source),
+               "r"(bytes)
+               : "memory");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int kGroupsInFlight>
+DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kGroupsInFlight) : "memory");
+}
+
+// ---- Barriers
+
+// Among the workgroup's first kThreads threads.
+template <int kThreads>
+DEVICE void sync_first_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
+// sm_90. An arrival that does not publish orders no memory, and is cheaper.
+DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void cluster_arrive_and_publish() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
+
+// sm_90. Stores to the same place in the shared memory of the cluster's workgroup `rank`.
+DEVICE void store_to_peer(void* place, int rank, const float (&value)[4]) {
+  asm volatile(
+      "{.reg .b32 peer; mapa.shared::cluster.u32 peer, %0, %1;"
+      "st.shared::cluster.v4.f32 [peer], {%2, %3, %4, %5};}" ::"r"(shared_address(place)),
+      "r"(rank), "f"(value[0]), "f"(value[1]), "f"(value[2]), "f"(value[3])
+      : "memory");
+}
+
+// ---- Dependent launch (sm_90)
+
+DEVICE void wait_for_predecessor() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+DEVICE void let_successor_start() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }

@@ -1,0 +1,46 @@
+// What the two NVIDIA families share: the sizes and rules of kernels_templates/hopper/steps.hip.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "codegen/family.hpp"
+
+namespace fp4jit::hopper {
+
+inline constexpr int kStepK = 128;
+inline constexpr int kMaxStages = 16;
+inline constexpr int kMaxCluster = 8;
+inline constexpr ExtraKnob kClusterKnob{"cluster", 1};
+inline constexpr ExtraKnob kOverlapKnob{"overlap", 2};
+
+struct Geometry {
+  explicit Geometry(const Variant& variant);
+
+  int steps;         // along all of K
+  int slice_steps;   // of the longest slice
+  int held_steps;    // of activations, in shared memory
+  int row_groups;    // of 16 weight rows, in one warp
+  int token_groups;  // of 8
+  int planes;
+  int cluster_size;
+  std::int64_t image_bytes;  // of one step's activations
+
+  // Places in shared memory. The sums overwrite the operands where their offset is 0.
+  std::int64_t sums_offset;
+  std::int64_t control_offset;
+  std::int64_t shared_bytes;
+};
+
+std::optional<std::string> why_geometry_illegal(const Variant& variant);
+Resources common_resources(const Variant& variant);
+void emit_geometry(const Variant& variant, SourceBuilder& source);
+
+// Sets split-K, through a cluster where the chip has them.
+void set_split(Config& config, int split, const Target& target);
+
+const Family& mma_family();
+const Family& wgmma_family();
+
+}  // namespace fp4jit::hopper
