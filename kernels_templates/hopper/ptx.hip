@@ -111,17 +111,40 @@ DEVICE void sync_first_threads() {
   asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
-// sm_90. An arrival that does not publish orders no memory, and is cheaper.
-DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-DEVICE void cluster_arrive_and_publish() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+// sm_90. The cluster barrier orders no memory but barriers' initial values; a release would cost a chip-wide fence.
+DEVICE void cluster_arrive() {
+  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+}
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 
-// sm_90. Stores to the same place in the shared memory of the cluster's workgroup `rank`.
-DEVICE void store_to_peer(void* place, int rank, const float (&value)[4]) {
+// sm_90. A barrier in shared memory whose round ends when all arrivals, and all bytes that they announced, are in.
+struct Barrier {
+  u32 address;
+
+  METHOD void initialise(u32 arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+  }
+  METHOD void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  METHOD void arrive_and_expect(u32 bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+  }
+  METHOD void wait(u32 round) const {
+    asm volatile(
+        "{.reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again;}" ::"r"(
+            address),
+        "r"(round % 2)
+        : "memory");
+  }
+};
+
+// sm_90. Stores to the same place in the cluster's workgroup `rank`, and counts the bytes at its barrier.
+DEVICE void send_to_peer(void* place, Barrier barrier, int rank, const float (&value)[4]) {
   asm volatile(
-      "{.reg .b32 peer; mapa.shared::cluster.u32 peer, %0, %1;"
-      "st.shared::cluster.v4.f32 [peer], {%2, %3, %4, %5};}" ::"r"(shared_address(place)),
-      "r"(rank), "f"(value[0]), "f"(value[1]), "f"(value[2]), "f"(value[3])
+      "{.reg .b32 place, barrier;"
+      "mapa.shared::cluster.u32 place, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2;"
+      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [place], {%3, %4, %5, %6}, [barrier];}" ::"r"(
+          shared_address(place)),
+      "r"(barrier.address), "r"(rank), "f"(value[0]), "f"(value[1]), "f"(value[2]), "f"(value[3])
       : "memory");
 }
 

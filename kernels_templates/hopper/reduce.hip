@@ -23,10 +23,17 @@ class Reduction {
       : args_(args),
         tile_(tile),
         quads_(reinterpret_cast<Quad*>(shared + kSumsOffset)),
-        verdict_(reinterpret_cast<u32*>(shared + kControlOffset)),
+        verdict_(reinterpret_cast<u32*>(shared + kVerdictOffset)),
+        arrivals_{shared_address(shared + kSumsBarrierOffset)},
         tokens_(lesser(kTileM, rows_m(args) - tile.m)) {
-    // A peer's memory exists only once the peer has started.
-    if constexpr (kRanks > 1 && !kOverwritesOperands) cluster_arrive();
+    if constexpr (kRanks > 1) {
+      if (thread_id() == 0) {
+        arrivals_.initialise(1);
+        arrivals_.arrive_and_expect(bytes_owed());
+      }
+      // Sums with a place of their own can be sent as soon as every peer has come this far.
+      if constexpr (!kOverwritesOperands) cluster_arrive();
+    }
   }
 
   METHOD void finish(const Accumulators (&sums)[kRowGroups], int wave_n, int wave_k, const Epilogue& epilogue) const {
@@ -51,19 +58,23 @@ class Reduction {
   METHOD int rank() const { return kRanks > 1 ? tile_.slice : 0; }
   DEVICE int lane_token() { return lane_id() % 4 * 2 + lane_id() / 4 % 2; }
 
+  METHOD u32 bytes_owed() const {
+    const u32 fragments = (kFragments - rank() + kRanks - 1u) / kRanks;
+    return fragments * kParts * (4 * lesser(kTileM, 8)) * sizeof(Quad);
+  }
+
   DEVICE void wait_for_room() {
     if constexpr (kRanks > 1) {
-      if constexpr (kOverwritesOperands) cluster_arrive_and_publish();
+      if constexpr (kOverwritesOperands) cluster_arrive();
       cluster_wait();
     } else if constexpr (kOverwritesOperands) {
       sync_first_threads<kMathThreads>();
     }
   }
 
-  DEVICE void wait_for_deposits() {
+  METHOD void wait_for_deposits() const {
     if constexpr (kRanks > 1) {
-      cluster_arrive_and_publish();
-      cluster_wait();
+      arrivals_.wait(0);
     } else {
       sync_first_threads<kMathThreads>();
     }
@@ -85,7 +96,7 @@ class Reduction {
         const u32 fragment = (wave_n * kRowGroups + group) * kTokenGroups + tokens;
         if (kTileM % 8 != 0 && lane_token() >= kTileM) continue;
         if constexpr (kRanks > 1) {
-          store_to_peer(part + fragment / kRanks * 32, fragment % kRanks, quad.value);
+          send_to_peer(part + fragment / kRanks * 32, arrivals_, fragment % kRanks, quad.value);
         } else {
           part[fragment * 32] = quad;
         }
@@ -114,5 +125,6 @@ class Reduction {
   Tile tile_;
   Quad* quads_;
   u32* verdict_;
+  Barrier arrivals_;
   int tokens_;
 };

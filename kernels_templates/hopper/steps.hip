@@ -15,6 +15,11 @@ constexpr int kMathWarps = kWavesN * kWavesK;
 constexpr int kMathThreads = 32 * kMathWarps;
 constexpr int kBand = 8;
 
+// The small things at the end of shared memory.
+constexpr int kVerdictOffset = kControlOffset;
+constexpr int kSumsBarrierOffset = kControlOffset + 8;
+constexpr int kRingBarriersOffset = kControlOffset + 16;
+
 // Values beyond K become zeros, and so do their scales, which could be NaN in the padding.
 DEVICE bool within_k(int k) { return kK % kStepK == 0 || k < kK; }
 
@@ -39,6 +44,9 @@ DEVICE void copy_scale_word_or_zero(u8* destination, const u8* word, u32 bytes, 
 }
 
 DEVICE u32 misalignment(const u8* address, u32 alignment) { return reinterpret_cast<u64>(address) % alignment; }
+DEVICE const u8* align_down(const u8* address, u64 alignment) {
+  return reinterpret_cast<const u8*>(reinterpret_cast<u64>(address) & ~(alignment - 1));
+}
 
 // kOverlap: 0 is an ordinary launch. Otherwise the kernel may start while its predecessor runs, and lets its own
 // successor start as soon as it has waited (1) or when its main loop ends (2).

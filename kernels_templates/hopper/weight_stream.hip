@@ -14,6 +14,7 @@ class WeightStream {
   static constexpr int kColumnCopies = kColumnsAdjacent ? 1 : kColumns;
   static constexpr int kScaleCopyBytes = kRowsAdjacent ? 8 : 4;
 
+  static constexpr int kSecondCopyOffset = kWeightLayout == Layout::aiter ? weight_byte_offset<kWeightLayout>(32) : 0;
   static constexpr int kCodeBytes = 16 * kStepK / 2;
   static constexpr int kGroupBytes = kCodeBytes + 32 * kRowCopies * kColumnCopies * kScaleCopyBytes;
   static constexpr int kStageBytes = kRowGroups * kGroupBytes;
@@ -27,7 +28,7 @@ class WeightStream {
     UNROLL for (int group = 0; group < kRowGroups; ++group) {
       UNROLL for (int i = 0; i < 2; ++i) {
         codes_[group][i] = weight_row(args, batch, n + 16 * group + copied_row(i)).values +
-                           weight_byte_offset<kWeightLayout>(16 * copied_block(i));
+                           weight_byte_offset<kWeightLayout>(16 * copied_block(0));
         scales_[group][i] = weight_row(args, batch, n + 16 * group + own_row(i)).scales;
       }
     }
@@ -76,7 +77,7 @@ class WeightStream {
     const u8* const first =
         scales_[group][row_copy] + scale_column_offset<kWeightScaleLayout>(own_block() * kColumns + column_copy);
     const u32 advance = scale_column_offset<kWeightScaleLayout>(step * 4 * kColumns);
-    return {first - misalignment(first, kScaleCopyBytes) + advance / 4 * 4, misalignment(first, 4) + advance % 4};
+    return {align_down(first, kScaleCopyBytes) + advance / 4 * 4, misalignment(first, 4) + advance % 4};
   }
 
   METHOD u32 read_scales(u8* place, int group, int row) const {
@@ -94,7 +95,8 @@ class WeightStream {
     // Rows of an odd number of NVFP4 blocks are aligned to 8 bytes only.
     constexpr int kBytes = kK % 32 == 0 ? 16 : 8;
     UNROLL for (int i = 0; i < 2; ++i) {
-      const u8* const source = codes_[group][i] + weight_byte_offset<kWeightLayout>(step * kStepK / 2);
+      const u8* const source =
+          codes_[group][i] + weight_byte_offset<kWeightLayout>(step * kStepK / 2) + i * kSecondCopyOffset;
       UNROLL for (int byte = 0; byte < 16; byte += kBytes) {
         copy_or_zero<kBytes>(place + chunk_offset(copied_row(i), copied_block(i)) + byte, source + byte,
                              step * kStepK + 32 * copied_block(i) + 2 * byte);

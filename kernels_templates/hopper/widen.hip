@@ -88,25 +88,26 @@ struct WideWeights {
   Words<4> operand[2][2];
 
   METHOD u32& pair(int row, int word, int j) { return operand[word][j / 2][j % 2 * 2 + row]; }
+  METHOD void scale_row(int row, u32 factor) {
+    UNROLL for (int i = 0; i < 8; ++i) pair(row, i / 4, i % 4) =
+        multiply_pair<kOperandType>(pair(row, i / 4, i % 4), factor);
+  }
 };
 
 // Widens words 2 * half and 2 * half + 1 of kGroups row groups.
 template <int kGroups>
 DEVICE void widen_half(const LaneWeights* weights, int half, bool excess, WideWeights (&wide)[kGroups]) {
-  const auto for_each_word = [](auto visit) {
-    UNROLL for (int i = 0; i < 4 * kGroups; ++i) visit(i / 4, i / 2 % 2, i % 2);
-  };
-  for_each_word([&](int group, int row, int word) {
-    const Words<4> placed = place_codes(weights[group].codes[row][2 * half + word]);
-    const u32 factor = scale_factor(weights[group].scales[row], half);
-    UNROLL for (int j = 0; j < 4; ++j) wide[group].pair(row, word, j) = multiply_pair<kOperandType>(placed[j], factor);
-  });
-  if (__builtin_expect(!excess, 1)) return;
-  for_each_word([&](int group, int row, int word) {
-    const u32 factor = excess_factor(weights[group].scales[row]);
-    UNROLL for (int j = 0; j < 4; ++j) {
-      u32& pair = wide[group].pair(row, word, j);
-      pair = multiply_pair<kOperandType>(pair, factor);
+  UNROLL for (int group = 0; group < kGroups; ++group) {
+    UNROLL for (int row = 0; row < 2; ++row) {
+      UNROLL for (int word = 0; word < 2; ++word) {
+        const Words<4> placed = place_codes(weights[group].codes[row][2 * half + word]);
+        UNROLL for (int j = 0; j < 4; ++j) wide[group].pair(row, word, j) = placed[j];
+      }
+      wide[group].scale_row(row, scale_factor(weights[group].scales[row], half));
     }
-  });
+  }
+  if (__builtin_expect(excess, 0)) {
+    UNROLL for (int i = 0; i < 2 * kGroups; ++i) wide[i / 2].scale_row(i % 2,
+                                                                       excess_factor(weights[i / 2].scales[i % 2]));
+  }
 }

@@ -37,7 +37,7 @@ Geometry::Geometry(const Variant& variant)
   const std::int64_t operands = held_steps * image_bytes + rings;
   const std::int64_t owned_fragments = ceil_div(std::int64_t{config.tile_n} / 16 * token_groups, cluster_size);
   const std::int64_t sums = owned_fragments * cluster_size * config.waves_k * 512;
-  const std::int64_t control = 8 + 16 * held_steps;
+  const std::int64_t control = 16 + 16 * held_steps;
 
   const bool own_place = sums <= kSmallSumsBytes && operands + sums + control <= variant.target.shared_bytes;
   sums_offset = own_place ? operands : 0;
