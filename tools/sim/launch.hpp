@@ -1,0 +1,28 @@
+// One launch: chooses and orders its workgroups, and runs them under the checks and the timing model.
+#pragma once
+
+#include <optional>
+
+#include "sim/timing/model.hpp"
+
+namespace fp4jit::sim {
+
+constexpr u64 kDefaultInstructionBudget = 20'000'000;
+
+struct LaunchOptions {
+  u64 seed = 0;
+  u32 runs = 0;  // these three as in Sampling
+  u32 run_length = 1;
+  bool timing_only = false;
+  bool timed = false;
+  u64 instruction_budget = kDefaultInstructionBudget;
+};
+
+struct LaunchResult {
+  Counters counters;
+  std::optional<Profile> profile;  // if it was timed
+};
+
+LaunchResult launch(const Dispatch& dispatch, const LaunchOptions& options);
+
+}  // namespace fp4jit::sim
