@@ -79,7 +79,7 @@ DEVICE void multiply_step(const LaneWeights (&weights)[kRowGroups], u8* image, A
   }
 }
 
-extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
+extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) fp4jit_multiply(KERNEL_PARAMETERS) {
   extern __shared__ __align__(128) u8 shared[];
   const KernelArguments args = KERNEL_ARGUMENTS;
   const Tile tile = own_tile<kBand>(args);
