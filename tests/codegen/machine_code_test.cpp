@@ -1,0 +1,101 @@
+// What the real compilers make of the generated source. Nothing here runs.
+#include <elf.h>
+
+#include <catch2/catch.hpp>
+#include <cstring>
+#include <map>
+#include <set>
+
+#include "codegen/generate.hpp"
+#include "codegen/registry.hpp"
+#include "codegen/variants.hpp"
+#include "core/problem.hpp"
+#include "support/devices.hpp"
+
+namespace fp4jit {
+namespace {
+
+bool has_compiler(const Target& target) {
+  try {
+    return !test::compiler()->identity(target).empty();
+  } catch (const Error& error) {
+    WARN("skipped " << target.arch << ": " << error.what());
+    return false;
+  }
+}
+
+// The instructions alone: the rest of a code object names its source, and so differs for every variant.
+std::string machine_code(const Problem& problem, const Config& config, const Target& target) {
+  const auto object = test::compiler()->compile(generate_source(problem, config, target), target);
+  Elf64_Ehdr header;
+  std::memcpy(&header, object->data(), sizeof header);
+  std::string code;
+  for (int index = 0; index < header.e_shnum; ++index) {
+    Elf64_Shdr section;
+    std::memcpy(&section, object->data() + header.e_shoff + index * sizeof section, sizeof section);
+    if ((section.sh_flags & SHF_EXECINSTR) == 0) continue;
+    code.append(reinterpret_cast<const char*>(object->data()) + section.sh_offset, section.sh_size);
+  }
+  return code;
+}
+
+// Configs that differ from `base` in one knob, by that knob's name.
+std::multimap<std::string, Config> neighbours(const Config& base, const Family& family) {
+  const std::map<std::string, int Config::*> fields{{"tile M", &Config::tile_m},   {"tile N", &Config::tile_n},
+                                                    {"tile K", &Config::tile_k},   {"waves M", &Config::waves_m},
+                                                    {"waves N", &Config::waves_n}, {"waves K", &Config::waves_k},
+                                                    {"stages", &Config::stages},   {"split", &Config::split_k}};
+  std::multimap<std::string, Config> near;
+  for (const auto& [name, field] : fields) {
+    for (const int value : {base.*field / 2, base.*field + 1, base.*field * 2}) {
+      near.emplace(name, base)->second.*field = value;
+    }
+  }
+  near.emplace("quant", base)->second.separate = !base.separate;
+  for (const ExtraKnob& knob : family.extra_knobs()) {
+    near.emplace(knob.name, base)->second.set_extra(knob.name, base.extra(knob.name) == 0 ? knob.most : 0);
+  }
+  return near;
+}
+
+}  // namespace
+
+TEST_CASE("Every knob changes the machine code") {
+  const Target target = target_for(GENERATE("gfx950", "sm_90"));
+  if (!has_compiler(target)) return;
+  const Problem problem =
+      resolve_layouts({.m = 32, .n = 2048, .k = 8192, .b_layout = Layout::native, .b_scale_layout = Layout::native});
+  std::set<std::string> varied;
+  for (const Family* family : families_for(target)) {
+    std::set<std::string> seen;
+    for (const Config& base : candidates(problem, target)) {
+      if (base.family != family->name()) continue;
+      for (const auto& [knob, other] : neighbours(base, *family)) {
+        if (why_illegal(problem, other, target) || !seen.insert(knob).second) continue;
+        INFO(to_string(base) << " against " << to_string(other));
+        CHECK((machine_code(problem, base, target) != machine_code(problem, other, target)));
+      }
+    }
+    for (const ExtraKnob& knob : family->extra_knobs()) CHECK(seen.contains(std::string(knob.name)));
+    varied.merge(seen);
+  }
+  for (const char* knob : {"tile M", "tile N", "tile K", "waves N", "waves K", "stages", "split", "quant"}) {
+    INFO(knob << " on " << target.arch);
+    CHECK(varied.contains(knob));
+  }
+}
+
+TEST_CASE("Every op compiles for every NVIDIA generation") {
+  const Target target = target_for(GENERATE("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"));
+  if (!has_compiler(target)) return;
+  const Problem problem = GENERATE(
+      Problem{.op = Op::mxfp4, .m = 300, .n = 2880, .k = 2880, .a_dtype = DType::fp16, .rule = Rule::floor},
+      Problem{.op = Op::mxfp4_w4a16, .m = 16, .n = 512, .k = 8192, .a_dtype = DType::fp16, .b_layout = Layout::aiter},
+      Problem{.op = Op::nvfp4, .m = 7168, .n = 1, .k = 2048, .a_dtype = DType::fp4, .a_scale_layout = Layout::blocked},
+      Problem{.op = Op::nvfp4, .m = 5, .n = 100, .k = 720, .out_dtype = DType::fp32},
+      Problem{.op = Op::nvfp4_w4a16, .m = 128, .n = 4096, .k = 4096, .b_scale_layout = Layout::aiter});
+  INFO(describe(problem) << " on " << target.arch);
+  CHECK_FALSE(machine_code(problem, heuristic_config(problem, target), target).empty());
+}
+
+}  // namespace fp4jit

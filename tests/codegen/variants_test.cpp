@@ -1,0 +1,91 @@
+#include "codegen/variants.hpp"
+
+#include <catch2/catch.hpp>
+#include <set>
+
+#include "codegen/generate.hpp"
+#include "core/problem.hpp"
+#include "core/random.hpp"
+
+namespace fp4jit {
+namespace {
+
+Problem random_problem(Random& random) {
+  const auto below = [&](int limit) { return random.between(0, limit - 1); };
+  const auto any_magnitude = [&](int bits) { return 1 + below(1 << below(bits + 1)); };
+  Problem problem{.op = static_cast<Op>(below(4)), .m = any_magnitude(17) - 1, .n = any_magnitude(16)};
+  problem.k = block_size(format_of(problem.op)) * any_magnitude(12);
+  problem.l = any_magnitude(3);
+  const bool takes_fp4 = problem.op == Op::mxfp4 || problem.op == Op::nvfp4;
+  problem.a_dtype = takes_fp4 && below(2) == 0 ? DType::fp4 : static_cast<DType>(below(2));
+  problem.b_layout = below(2) == 0 ? Layout::native : Layout::plain;
+  problem.b_scale_layout = static_cast<Layout>(below(3));
+  problem.a_scale_layout = static_cast<Layout>(below(3));
+  return resolve_layouts(problem);
+}
+
+}  // namespace
+
+TEST_CASE("Every valid problem has a legal variant on every chip") {
+  const Target target = target_for(GENERATE("gfx950", "sm_80", "sm_86", "sm_90", "sm_120"));
+  Random random(target.version);
+  for (int sample = 0; sample < 150; ++sample) {
+    const Problem problem = random_problem(random);
+    validate(problem);
+    const Config config = heuristic_config(problem, target);
+    INFO(describe(problem) << " on " << target.arch << ": " << to_string(config));
+    CHECK(why_illegal(problem, config, target).value_or("legal") == "legal");
+    CHECK(parse_config(to_string(config)) == config);
+  }
+}
+
+TEST_CASE("Every batch size of one weight takes a handful of kernels") {
+  const Target target = target_for(GENERATE("gfx950", "sm_90"));
+  std::set<Config> configs;
+  for (std::int64_t m = 1; m <= 16384; ++m) configs.insert(heuristic_config({.m = m, .n = 7168, .k = 2048}, target));
+  CHECK(configs.size() > 1);
+  CHECK(configs.size() <= 10);
+}
+
+TEST_CASE("Source includes nothing, and serves every M and L") {
+  const Target target = target_for(GENERATE("gfx950", "sm_90"));
+  const Problem problem = GENERATE(Problem{.m = 40, .n = 96, .k = 1024},
+                                   Problem{.op = Op::nvfp4, .m = 400, .n = 1, .k = 1024, .a_dtype = DType::fp4});
+  Problem larger = problem;
+  larger.m *= 3;
+  larger.l = 2;
+  const Config config = heuristic_config(problem, target);
+  const std::string source = generate_source(problem, config, target);
+  CHECK(source.find("#include") == std::string::npos);
+  CHECK(source == generate_source(larger, config, target));
+}
+
+TEST_CASE("An illegal variant is refused with the rule that it breaks") {
+  const auto [arch, config, rule] = GENERATE(table<std::string, std::string, std::string>({
+      {"sm_90", "retired:tile=8x16x128", "no kernel family 'retired'"},
+      {"gfx950", "wgmma:tile=64x64x512,waves=1x4x1", "no kernel family 'wgmma'"},
+      {"sm_100", "wgmma:tile=64x64x512,waves=1x4x1", "no kernel family 'wgmma'"},
+      {"sm_90", "mma:tile=8x16x128,turbo=1", "no knob 'turbo'"},
+      {"sm_90", "mma:tile=8x16x128,overlap=3", "overlap must be from 0 to 2"},
+      {"sm_80", "mma:tile=8x16x128,overlap=1", "sm_90 or later"},
+      {"sm_90", "mma:tile=8x24x128", "multiple of 16"},
+      {"sm_90", "mma:tile=8x16x128,split=17", "too few for split=17"},
+      {"sm_90", "mma:tile=8x16x128,split=16,cluster=1", "split must be from 2 to 8"},
+      {"sm_90", "mma:tile=64x16x2048", "shared memory"},
+      {"sm_90", "mma:tile=1x16x128,split=2", "counters"},
+      {"sm_90", "mma:tile=8x1024x128,waves=1x64x1", "1024 threads"},
+      {"sm_90", "wgmma:tile=64x64x256,waves=1x4x1", "ring of activations is too short"},
+      {"sm_90", "wgmma:tile=256x256x256,waves=1x8x1,split=2,cluster=1,quant=separate", "shared memory"},
+  }));
+  const Problem problem{.m = 64, .n = 4096, .k = 2048};
+  CHECK_THROWS_WITH(generate_source(problem, parse_config(config), target_for(arch)),
+                    Catch::Contains(rule) && Catch::Contains("64x4096x2048"));
+}
+
+TEST_CASE("An unsupported chip is refused before any compiler sees its name") {
+  CHECK(target_for("gfx950:sramecc+:xnack-").arch == "gfx950");
+  CHECK(target_for("sm_90a").arch == "sm_90");
+  CHECK_THROWS_WITH(target_for("gfx999"), Catch::Contains("'gfx999' is not supported") && Catch::Contains("gfx950"));
+}
+
+}  // namespace fp4jit
