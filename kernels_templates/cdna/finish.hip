@@ -77,7 +77,6 @@ DEVICE void store_wide(const KernelArguments& args, const Tile& tile, const Wave
   const int column = tile.n + Weights::first_row(wave) + own_column;
   UNROLL for (int m = 0; m < kFragmentsM; ++m) {
     const int row = tile.m + Activations::first_row(wave) + m * kFragmentRows + lane_row();
-    if (row >= rows_m(args)) return;
     const auto outputs = [&](int n) INLINED { return epilogue.outputs(bits_as<Quad>(sums.of[m][n]), bias[n]); };
     UNROLL for (int n = 0; n < kFragmentsN; n += kNarrow ? 2 : 1) {
       auto first = outputs(n);
@@ -89,6 +88,8 @@ DEVICE void store_wide(const KernelArguments& args, const Tile& tile, const Wave
       } else {
         piece = {first[0], first[1], first[2], first[3]};
       }
+      // All lanes take part in the trade, so rows are checked only now.
+      if (row >= rows_m(args)) continue;
       if (kCompiledN % kTileN != 0 && column + n * kFragmentRows >= kCompiledN) continue;
       *reinterpret_cast<Piece*>(epilogue.address(row, column) + n * kFragmentRows * (kNarrow ? 2 : 4)) = piece;
     }

@@ -16,7 +16,11 @@ struct Probe {
   std::string_view name;
   Problem problem;
   std::string_view config;
+  int runs = 2;
 };
+
+// A stale read is a matter of timing, so it takes many tries to rule out.
+constexpr int kHandOffRuns = 2000;
 
 constexpr std::string_view kOneWave = "direct:tile=16x32x128";
 
@@ -34,7 +38,7 @@ constexpr std::array kProbes{
     Probe{"waits and hazards around direct-to-LDS loads", product(Op::mxfp4, DType::fp4, 64, 128, 2080),
           "tiled:tile=64x64x256,waves=2x2x1,stages=3"},
     Probe{"partial sums that cross XCDs", product(Op::mxfp4, DType::fp4, 16, 512, 2048),
-          "direct:tile=16x32x256,waves=1x1x2,split=8"},
+          "direct:tile=16x32x256,waves=1x1x2,split=8", kHandOffRuns},
 };
 
 std::optional<std::string> run(const Probe& probe, Device& device, Compiler& compiler) {
@@ -43,12 +47,17 @@ std::optional<std::string> run(const Probe& probe, Device& device, Compiler& com
   const Kernel kernel(device, probe.problem, config,
                       *compiler.compile(generate_source(probe.problem, config, target), target));
   const Buffer scratch(device, kernel.workspace_bytes(probe.problem.m));
-  // The second run has other data, so it would show what the first left behind in a cache.
-  for (const Spread spread : {Spread::ordinary, Spread::wide}) {
-    Workload workload(device, compiler, probe.problem, {.spread = spread, .reference_on_device = false});
+  // Runs alternate between two sets of data, so each would show what the one before left behind in a cache.
+  std::array workloads{
+      Workload(device, compiler, probe.problem, {.reference_on_device = false}),
+      Workload(device, compiler, probe.problem, {.spread = Spread::wide, .reference_on_device = false})};
+  // The simulator reports a stale read whatever the timing.
+  const int runs = device.info().simulated ? 2 : probe.runs;
+  for (int i = 0; i < runs; ++i) {
+    Workload& workload = workloads[i % 2];
     workload.poison(nullptr);
-    kernel.launch(probe.problem.m, workload.arguments(), {.data = scratch.data()}, nullptr);
-    if (auto failure = workload.check(nullptr)) return failure;
+    kernel.launch(probe.problem.m, workload.arguments(), {.data = scratch.data(), .zeroed = i > 0}, nullptr);
+    if (const auto failure = workload.check(nullptr)) return fmt::format("run {} of {}: {}", i + 1, runs, *failure);
   }
   return std::nullopt;
 }
