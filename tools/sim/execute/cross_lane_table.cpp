@@ -32,12 +32,12 @@ void count_lower_lanes(Wave& wave, const Instruction& instruction) {
 // Trades the first register's odd groups of lanes with the second's even groups.
 template <int kGroup>
 void swap_groups(Wave& wave, const Instruction& instruction) {
-  if (wave.exec() != kAllLanes) fault("the manual does not say what this does while some lanes are inactive");
   Lanes& first = wave.vector(instruction.destination.index);
   Lanes& second = wave.vector(instruction.sources[0].index);
-  for (int lane = 0; lane < kLanes; ++lane) {
+  for_each_lane(wave.exec(), [&](int lane) {
+    if (!bit(wave.exec(), lane ^ kGroup)) fault("lane {} trades with an inactive lane, which the manual leaves open", lane);
     if ((lane & kGroup) == 0) std::swap(first[lane + kGroup], second[lane]);
-  }
+  });
 }
 
 void swap_registers(Wave& wave, const Instruction& instruction) {
