@@ -174,7 +174,7 @@ class CudaDevice final : public DriverDevice<CudaContext> {
   }
 
   std::uint64_t stream_id(Stream stream) override {
-    if (stream == nullptr || stream == per_thread_stream()) return Device::stream_id(stream);
+    if (stream == nullptr || stream == per_thread_stream()) return handle_id(stream);
     const Current scope(context());
     unsigned long long id = 0;
     api().check(api().stream_id(native(stream), &id), "identify a stream");

@@ -44,7 +44,7 @@ std::pair<Kind, int> parse_id(std::string_view id) {
 
 }  // namespace
 
-std::uint64_t Device::stream_id(Stream stream) {
+std::uint64_t handle_id(Stream stream) {
   if (stream != per_thread_stream()) return reinterpret_cast<std::uintptr_t>(stream);
   // Above every address, and never used twice: a thread's work may outlive the thread.
   static std::atomic<std::uint64_t> next = std::uint64_t{1} << 63;

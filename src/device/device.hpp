@@ -34,6 +34,9 @@ using Function = void*;
 // cudaStreamPerThread and hipStreamPerThread.
 inline Stream per_thread_stream() { return reinterpret_cast<Stream>(2); }
 
+// A stream's handle as a number, except that per_thread_stream() has another on each thread.
+std::uint64_t handle_id(Stream stream);
+
 // A loaded code object. Its functions live as long as it does.
 class Module {
  public:
@@ -87,8 +90,8 @@ class Device {
   virtual void synchronize(Stream stream) = 0;
 
   // Tells streams apart where their handles do not: per_thread_stream() is another stream on each thread, and a new
-  // stream may get the handle of a destroyed one whose work is still running.
-  virtual std::uint64_t stream_id(Stream stream);
+  // stream may get the handle of a destroyed one whose work is still running. Not for a stream under capture.
+  virtual std::uint64_t stream_id(Stream stream) { return handle_id(stream); }
 
   // The capture under way in this stream, if any.
   virtual std::optional<std::uint64_t> capture_id(Stream stream) = 0;

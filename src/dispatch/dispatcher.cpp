@@ -125,39 +125,28 @@ Served Dispatcher::serve(const Problem& problem, Stream stream) {
 
 // Where the chosen variant cannot be compiled, as on a machine with a bundle and no compiler, another one serves.
 Served Dispatcher::load_or_substitute(const Problem& problem, Selection selection) {
-  const Key weights = key_of(at_m(problem, 0), device_->info());
-  std::vector<Config> failed;
   std::string cause;
-  const auto load = [&](const Config& config, bool skip_unavailable) -> const Kernel* {
-    if (std::ranges::count(failed, config) != 0) return nullptr;
-    if (const std::lock_guard lock(unavailable_mutex_); skip_unavailable && unavailable_.contains({weights, config})) {
-      return nullptr;
-    }
+  const auto load = [&](const Config& config) -> const Kernel* {
     try {
       return &kernels_.product(problem, config);
     } catch (const Error& error) {
       if (error.code() != ErrorCode::compiler) throw;
-      if (failed.empty()) cause = error.what();
-      failed.push_back(config);
+      if (cause.empty()) cause = error.what();
       return nullptr;
     }
   };
+  if (const Kernel* kernel = load(selection.config)) return {kernel, std::move(selection)};
 
-  if (const Kernel* kernel = load(selection.config, true)) return {kernel, std::move(selection)};
+  const std::string wanted = to_string(selection.config);
   for (Selection& other : selector_.alternatives(problem)) {
-    const Kernel* kernel = load(other.config, true);
-    if (kernel == nullptr) continue;
-    if (!failed.empty()) {
-      log_warning("{} takes {} in place of {}: {}", describe(problem), to_string(other.config),
-                  to_string(failed.front()), cause);
+    if (const Kernel* kernel = load(other.config)) {
+      warn_once_(fmt::format("for N = {}, K = {}, {} serves in place of {}: {}", problem.n, problem.k,
+                             to_string(other.config), wanted, cause));
+      other.reason += fmt::format("; {} could not be compiled", wanted);
+      other.miss = selection.miss;
+      return {kernel, std::move(other)};
     }
-    const std::lock_guard lock(unavailable_mutex_);
-    for (const Config& config : failed) unavailable_.emplace(weights, config);
-    other.reason += fmt::format("; {} could not be compiled", to_string(selection.config));
-    other.miss = selection.miss;
-    return {kernel, std::move(other)};
   }
-  if (const Kernel* kernel = load(selection.config, false)) return {kernel, std::move(selection)};
   fail(ErrorCode::compiler, "{}: {}", describe(problem), cause);
 }
 

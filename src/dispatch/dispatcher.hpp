@@ -3,8 +3,6 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
-#include <set>
 
 #include "dispatch/insert_only_map.hpp"
 #include "dispatch/kernel_cache.hpp"
@@ -55,8 +53,7 @@ class Dispatcher {
   KernelCache kernels_;
   Scratch scratch_;
   InsertOnlyMap<Problem, Route, hash, 15> routes_;
-  std::mutex unavailable_mutex_;
-  std::set<std::pair<Key, Config>> unavailable_;  // variants that could not be compiled and have a substitute
+  WarnOnce warn_once_;
 };
 
 // The way between the public classes and the library's inside.

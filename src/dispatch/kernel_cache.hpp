@@ -2,6 +2,7 @@
 // it.
 #pragma once
 
+#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -15,12 +16,14 @@
 
 namespace fp4jit {
 
-// Thread-safe. No lock is held during a compile.
+// Thread-safe. No lock is held during a compile. Loads take turns, so that none is made in vain: unloading waits for
+// the device, which would end a capture.
 class KernelCache {
  public:
   KernelCache(Device& device, Compiler& compiler) : device_(device), compiler_(compiler) {}
 
-  // Problems that differ only in M share a kernel. The config is legal for the problem.
+  // Problems that differ only in M share a kernel. The config is legal for the problem. A failed compile is tried
+  // again only after a while, since thousands of M may ask for it.
   const Kernel& product(const Problem& problem, const Config& config);
 
   // Any other kernel. `source` is called only for a new key, and a known key allocates nothing.
@@ -32,10 +35,19 @@ class KernelCache {
     Function function = nullptr;
   };
 
+  struct Failure {
+    std::string message;
+    std::chrono::steady_clock::time_point retry;
+  };
+  using Variant = std::pair<Key, Config>;
+
+  std::shared_ptr<const CodeObject> compile(const Variant& variant, const std::string& source);
+
   Device& device_;
   Compiler& compiler_;
   std::shared_mutex mutex_;
-  std::map<std::pair<Key, Config>, Kernel> products_;
+  std::map<Variant, Kernel> products_;
+  std::map<Variant, Failure> failures_;
   std::map<std::string, Utility, std::less<>> utilities_;
 };
 

@@ -26,6 +26,12 @@ void Scratch::reserve(std::size_t bytes, Stream stream) {
   grow(slot, bytes, owner, stream);
 }
 
+Scratch::Owner Scratch::owner_of(Stream stream) {
+  const auto capture = device_.capture_id(stream);
+  // A capture may be ended by asking for its stream's id. Within one capture, handles tell streams apart.
+  return {capture ? handle_id(stream) : device_.stream_id(stream), capture};
+}
+
 void Scratch::grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream stream) {
   const std::size_t held = slot.buffers.empty() ? 0 : slot.buffers.back().size();
   if (bytes <= held) return;

@@ -39,7 +39,7 @@ class Scratch {
   };
 
   static std::uint64_t hash(const Owner& owner) { return hash_words({owner.stream, owner.capture.value_or(0)}); }
-  Owner owner_of(Stream stream) { return {device_.stream_id(stream), device_.capture_id(stream)}; }
+  Owner owner_of(Stream stream);
   void grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream stream);
 
   Device& device_;

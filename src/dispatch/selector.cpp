@@ -46,10 +46,7 @@ Selection Selector::select(const Problem& problem) {
   std::shared_lock reading(databases_mutex_);
   Choice choice = choose_config(databases_, problem, device_.info());
   reading.unlock();
-  for (const std::string& stale : choice.stale) {
-    const std::lock_guard lock(warned_mutex_);
-    if (warned_.insert(stale).second) log_warning("{}", stale);
-  }
+  for (const std::string& stale : choice.stale) warn_once_(stale);
   if (!choice.entry) return {std::move(choice.config), Origin::heuristic, "no database has a near entry", true};
   const bool exact = choice.origin == ChoiceOrigin::exact;
   const std::string where = choice.database.empty() ? "tuned by this handle" : "in " + choice.database;

@@ -10,6 +10,7 @@
 
 #include "db/database.hpp"
 #include "dispatch/miss_log.hpp"
+#include "dispatch/warn_once.hpp"
 #include "fp4jit/fp4jit.hpp"
 #include "jit/compiler.hpp"
 
@@ -64,8 +65,7 @@ class Selector {
   std::mutex tuning_mutex_;  // two searches at once would spoil each other's times
   std::set<Key> tried_;
 
-  std::mutex warned_mutex_;
-  std::set<std::string> warned_;
+  WarnOnce warn_once_;
 };
 
 }  // namespace fp4jit

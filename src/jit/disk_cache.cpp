@@ -74,7 +74,8 @@ void DiskCache::store(const std::string& key, std::string_view contents) {
     log_warning("{}; kernels are kept in memory only, until FP4JIT_CACHE_DIR names a writable folder", error.what());
     return;
   }
-  if ((unchecked_bytes_ += contents.size()) >= max_bytes_ / kSlackShare) {
+  unchecked_bytes_ += contents.size();
+  if (unchecked_bytes_ >= max_bytes_ / kSlackShare) {
     unchecked_bytes_ = 0;
     evict_least_recent();
   }

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "core/log.hpp"
+
+namespace fp4jit {
+
+// Logs each distinct warning once. Thread-safe.
+class WarnOnce {
+ public:
+  void operator()(const std::string& warning) {
+    const std::lock_guard lock(mutex_);
+    if (given_.insert(warning).second) log_warning("{}", warning);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<std::string> given_;
+};
+
+}  // namespace fp4jit
