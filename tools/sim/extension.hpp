@@ -16,10 +16,10 @@ using Reply = void (*)(void* receiver, const char* text, std::size_t length);
 using Disassembler = bool (*)(void* context, const std::byte* code, std::size_t bytes, Reply reply, void* receiver);
 
 // Which workgroups a launch executes. They are numbered x + grid.x * (y + grid.y * z) and cut into aligned runs.
-// The launch executes the first run, then the last, then seeded others, and is timed as if all had run.
+// The launch executes the first run, then the last eight, then seeded others, and is timed as if all had run.
 //
 //   everything            {}
-//   check some tiles      {.runs = 6, .run_length = split_k, .kernel = the product's name}, over poisoned outputs
+//   check some tiles      {.runs = 12, .run_length = split_k, .kernel = the product's name}, over poisoned outputs
 //   estimate a call       {.runs = 1, .run_length = split_k, .timing_only = true}
 struct Sampling {
   std::uint32_t runs = 0;        // 0: every workgroup

@@ -9,6 +9,7 @@ namespace {
 constexpr u64 kTracedWorkgroups = 32;  // enough to hold every K slice of the first tile
 constexpr u64 kProbedWorkgroups = 512;
 constexpr u32 kProbedLoads = 12;
+constexpr u64 kLastRuns = 8;
 
 std::vector<u64> choose_workgroups(u64 total, const LaunchOptions& options) {
   std::mt19937_64 random(options.seed);
@@ -19,7 +20,8 @@ std::vector<u64> choose_workgroups(u64 total, const LaunchOptions& options) {
     for (u64 id = 0; id < total; ++id) chosen.push_back(id);
   } else {
     std::set<u64> runs{0};
-    if (options.runs > 1) runs.insert(all_runs - 1);
+    // A kernel that orders its tiles by XCD has its last tile in any of the last runs.
+    for (u64 back = 1; back < options.runs && back <= kLastRuns; ++back) runs.insert(all_runs - back);
     while (runs.size() < options.runs) runs.insert(random() % all_runs);
     for (const u64 run : runs) {
       for (u64 id = run * length; id < std::min((run + 1) * length, total); ++id) chosen.push_back(id);
