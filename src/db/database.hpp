@@ -22,6 +22,8 @@ class Database {
   // A bad entry costs that entry and adds one warning.
   static Database read(const std::filesystem::path& path);
   static Database parse(std::string_view text, const std::string& name);
+  // Like read(), but a missing file or one of no bytes gives an empty database.
+  static Database read_or_start(const std::filesystem::path& path);
 
   // The file's path, for messages.
   [[nodiscard]] const std::string& name() const { return name_; }

@@ -35,7 +35,9 @@ struct Entry {
   Config config;
   double us = 0;
   TimeSource source = TimeSource::measured;
-  double default_us = 0;  // the heuristic's variant in the same run; 0 if it was not timed
+  double default_us = 0;      // the heuristic's variant in the same run; 0 if it was not timed
+  double budget_seconds = 0;  // of the search; 0 if it was exhaustive or restricted
+  bool exhaustive = false;    // every variant was tried
   std::string compiler;
   std::string kernel_version;
   std::string date;            // UTC, as 2026-01-31T23:59:59Z

@@ -29,7 +29,7 @@ struct Measurement {
   std::string error;
 };
 
-struct Variant {
+struct Candidate {
   Config config;
   std::shared_ptr<const CodeObject> code;
 };
@@ -42,9 +42,9 @@ class TrialRunner {
   // Builds the operands, and forgets the previous problem's variants.
   virtual void start(const Problem& problem) = 0;
   // Checks the variant's result, then times it. One that is clearly slower than `rival_us` is timed only roughly.
-  virtual Measurement screen(const Variant& variant, double rival_us) = 0;
+  virtual Measurement screen(const Candidate& candidate, double rival_us) = 0;
   // One more timing of a variant that passed screen().
-  virtual Measurement time(const Variant& variant) = 0;
+  virtual Measurement time(const Candidate& candidate) = 0;
 };
 
 inline constexpr double kNoRival = std::numeric_limits<double>::infinity();

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,9 +27,11 @@ struct TuneProgress {
 };
 
 inline constexpr double kDefaultBudgetSeconds = 15;
+inline constexpr double kExhaustive = std::numeric_limits<double>::infinity();
 
 struct TuneOptions {
-  // Wall time, compiles included. The search goes on beyond it only until one variant has passed.
+  // Wall time, compiles included; infinite for an exhaustive search. However short it is, the incumbent and the
+  // heuristic's choice are timed, and a few more are tried if those fail.
   double budget_seconds = kDefaultBudgetSeconds;
   // The stored winner. It is timed again, and stays unless another beats it beyond the noise.
   std::optional<Config> incumbent;

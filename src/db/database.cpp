@@ -1,0 +1,110 @@
+#include "db/database.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "core/error.hpp"
+#include "core/problem.hpp"
+#include "db/entry_json.hpp"
+#include "db/text.hpp"
+
+namespace fp4jit {
+namespace {
+
+void check_header(const Json& root, const std::string& name) {
+  if (!root.is_object() || !root.contains("schema_version")) {
+    fail(ErrorCode::bad_file, "{}: this is no tuning database: it has no \"schema_version\"", name);
+  }
+  const auto version = whole_number(root["schema_version"]);
+  if (!version || *version < 1) {
+    fail(ErrorCode::bad_file, "{}: \"schema_version\" is {}, not a whole number from 1", name,
+         excerpt(json_text(root["schema_version"])));
+  }
+  if (*version > kSchemaVersion) {
+    fail(ErrorCode::bad_file, "{}: its schema version {} is newer than this release reads ({}); upgrade fp4jit", name,
+         *version, kSchemaVersion);
+  }
+  if (!root.contains("entries") || !root["entries"].is_array()) {
+    fail(ErrorCode::bad_file, "{}: this is no tuning database: it has no array \"entries\"", name);
+  }
+}
+
+// Dates are written so that their order is that of their text.
+bool supersedes(const Entry& entry, const Entry& stored) {
+  return entry.source != stored.source ? entry.source == TimeSource::measured : entry.date > stored.date;
+}
+
+void replace(Entry& stored, Entry entry) {
+  if (entry.unknown_fields.empty()) entry.unknown_fields = std::move(stored.unknown_fields);
+  stored = std::move(entry);
+}
+
+}  // namespace
+
+Database Database::parse(std::string_view text, const std::string& name) {
+  Database database;
+  database.name_ = name;
+  std::size_t number = 0;
+  const auto warn = [&](std::string_view what) {
+    database.warnings_.push_back(fmt::format("{}: entry {} {}", name, number, what));
+  };
+  const Json root = parse_json(text, name, [&](const Json& object) {
+    ++number;
+    try {
+      Entry entry = read_entry(object);
+      if (database.entries_.contains(entry.key)) {
+        warn(fmt::format("repeats the key of {}; the later date counts", describe(entry.key.problem)));
+      }
+      database.merge_entry(std::move(entry));
+    } catch (const Error& error) {
+      warn("is skipped: " + excerpt(error.what(), 300));
+      database.unread_entries_.push_back(json_text(object));
+    }
+  });
+  check_header(root, name);
+  for (const auto& [member, value] : root.items()) {
+    if (member != "schema_version" && member != "entries") database.unknown_fields_[member] = json_text(value);
+  }
+  return database;
+}
+
+const Entry* Database::find(const Key& key) const {
+  const auto found = entries_.find(key);
+  return found == entries_.end() ? nullptr : &found->second;
+}
+
+void Database::put(Entry entry) {
+  const auto [stored, fresh] = entries_.try_emplace(entry.key);
+  if (fresh || entry.source == TimeSource::measured || stored->second.source == TimeSource::estimated) {
+    replace(stored->second, std::move(entry));
+  }
+}
+
+void Database::merge_entry(Entry entry) {
+  const auto [stored, fresh] = entries_.try_emplace(entry.key);
+  if (fresh || supersedes(entry, stored->second)) replace(stored->second, std::move(entry));
+}
+
+void Database::merge(const Database& other) {
+  for (const auto& [key, entry] : other.entries_) merge_entry(entry);
+  std::set<std::string> held(unread_entries_.begin(), unread_entries_.end());
+  for (const std::string& entry : other.unread_entries_) {
+    if (held.insert(entry).second) unread_entries_.push_back(entry);
+  }
+  unknown_fields_.insert(other.unknown_fields_.begin(), other.unknown_fields_.end());
+}
+
+std::string Database::text() const {
+  std::string text = fmt::format("{{\n  \"schema_version\": {},\n", kSchemaVersion);
+  for (const auto& [member, json] : unknown_fields_) text += fmt::format("  {}: {},\n", json_string(member), json);
+  text += "  \"entries\": [";
+  const auto add_line = [&](const std::string& line) { text.append("\n    ").append(line).append(","); };
+  for (const auto& [key, entry] : entries_) add_line(entry_json(entry));
+  std::ranges::for_each(unread_entries_, add_line);
+  if (text.ends_with(',')) text.pop_back();
+  text += "\n  ]\n}\n";
+  return text;
+}
+
+}  // namespace fp4jit

@@ -1,0 +1,162 @@
+#include "db/entry_json.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "core/error.hpp"
+#include "core/names.hpp"
+#include "core/problem.hpp"
+#include "db/text.hpp"
+
+namespace fp4jit {
+namespace {
+
+constexpr std::int64_t kMaxComputeUnits = 1 << 16;
+
+// Reads an object's members, and remembers which were asked for.
+class Fields {
+ public:
+  explicit Fields(const Json& object) : object_(object) {
+    if (!object.is_object()) reject("it is not a JSON object");
+  }
+
+  [[nodiscard]] bool has(const char* name) const { return object_.contains(name); }
+
+  const std::string& text(const char* name) {
+    const Json& value = get(name);
+    if (!value.is_string()) refuse(name, value, "a string");
+    return value.get_ref<const std::string&>();
+  }
+
+  std::string optional_text(const char* name) { return has(name) ? text(name) : std::string(); }
+
+  std::int64_t whole(const char* name) {
+    const Json& value = get(name);
+    const auto number = whole_number(value);
+    if (!number) refuse(name, value, "a whole number");
+    return *number;
+  }
+
+  double time(const char* name) {
+    const Json& value = get(name);
+    if (!value.is_number() || value.get<double>() <= 0) refuse(name, value, "a time above zero");
+    return value.get<double>();
+  }
+
+  bool flag(const char* name) {
+    const Json& value = get(name);
+    if (!value.is_boolean()) refuse(name, value, "true or false");
+    return value.get<bool>();
+  }
+
+  template <typename Enum>
+  void name(const char* member, Enum& value) {
+    value = parse_name<Enum>(text(member));
+  }
+
+  [[nodiscard]] std::string unread() const {
+    if (read_.size() == object_.size()) return {};
+    JsonObject rest;
+    for (const auto& [member, value] : object_.items()) {
+      if (std::ranges::find(read_, member) == read_.end()) rest.add_json(member, json_text(value));
+    }
+    return rest.members();
+  }
+
+ private:
+  const Json& get(const char* name) {
+    const auto found = object_.find(name);
+    if (found == object_.end()) reject("it has no \"{}\"", name);
+    read_.emplace_back(name);
+    return *found;
+  }
+
+  [[noreturn]] static void refuse(const char* name, const Json& value, const char* wanted) {
+    reject("\"{}\" is {}, not {}", name, excerpt(json_text(value)), wanted);
+  }
+
+  const Json& object_;
+  std::vector<std::string_view> read_;
+};
+
+Problem read_problem(Fields& fields) {
+  Problem problem{.m = fields.whole("m"), .n = fields.whole("n"), .k = fields.whole("k"), .l = fields.whole("l")};
+  fields.name("op", problem.op);
+  fields.name("a_dtype", problem.a_dtype);
+  fields.name("out_dtype", problem.out_dtype);
+  fields.name("b_layout", problem.b_layout);
+  fields.name("b_scale_layout", problem.b_scale_layout);
+  fields.name("a_scale_layout", problem.a_scale_layout);
+  fields.name("rule", problem.rule);
+  validate(problem);
+  return canonical(problem);
+}
+
+Key read_key(Fields& fields) {
+  const std::int64_t units = fields.whole("compute_units");
+  if (units < 1 || units > kMaxComputeUnits) {
+    reject("\"compute_units\" is {}, not from 1 to {}", units, kMaxComputeUnits);
+  }
+  return {fields.text("arch"), fields.text("device"), static_cast<int>(units), read_problem(fields)};
+}
+
+TimeSource read_source(std::string_view text) {
+  for (const TimeSource source : {TimeSource::measured, TimeSource::estimated}) {
+    if (text == name_of(source)) return source;
+  }
+  reject("\"source\" is '{}', not measured or estimated", excerpt(text));
+}
+
+}  // namespace
+
+JsonObject problem_object(const Problem& problem) {
+  JsonObject object;
+  object.add("op", name_of(problem.op)).add("m", problem.m).add("n", problem.n).add("k", problem.k).add("l", problem.l);
+  object.add("a_dtype", name_of(problem.a_dtype)).add("out_dtype", name_of(problem.out_dtype));
+  object.add("b_layout", name_of(problem.b_layout)).add("b_scale_layout", name_of(problem.b_scale_layout));
+  object.add("a_scale_layout", name_of(problem.a_scale_layout)).add("rule", name_of(problem.rule));
+  return object;
+}
+
+JsonObject key_object(const Key& key) {
+  JsonObject object = problem_object(key.problem);
+  object.add("arch", key.arch).add("device", key.device).add("compute_units", key.compute_units);
+  return object;
+}
+
+JsonObject entry_object(const Entry& entry) {
+  JsonObject object = key_object(entry.key);
+  object.add("config", to_string(entry.config)).add("us", entry.us).add("source", name_of(entry.source));
+  if (entry.default_us > 0) object.add("default_us", entry.default_us);
+  if (entry.budget_seconds > 0) object.add("budget_seconds", entry.budget_seconds);
+  if (entry.exhaustive) object.add_flag("exhaustive", true);
+  object.add("compiler", entry.compiler).add("kernel_version", entry.kernel_version).add("date", entry.date);
+  object.add_members(entry.unknown_fields);
+  return object;
+}
+
+std::string entry_json(const Entry& entry) { return entry_object(entry).text(); }
+
+std::string miss_json(const Key& key) { return key_object(key).text(); }
+
+Problem read_problem(const Json& object) {
+  Fields fields(object);
+  return read_problem(fields);
+}
+
+Entry read_entry(const Json& object) {
+  Fields fields(object);
+  return {.key = read_key(fields),
+          .config = parse_config(fields.text("config")),
+          .us = fields.time("us"),
+          .source = read_source(fields.text("source")),
+          .default_us = fields.has("default_us") ? fields.time("default_us") : 0,
+          .budget_seconds = fields.has("budget_seconds") ? fields.time("budget_seconds") : 0,
+          .exhaustive = fields.has("exhaustive") && fields.flag("exhaustive"),
+          .compiler = fields.optional_text("compiler"),
+          .kernel_version = fields.optional_text("kernel_version"),
+          .date = fields.optional_text("date"),
+          .unknown_fields = fields.unread()};
+}
+
+}  // namespace fp4jit

@@ -1,0 +1,59 @@
+// The one way in which a product is checked and timed, for the tuner, `bench` and any peer beside them.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "device/owned_stream.hpp"
+#include "kernel/workload.hpp"
+#include "tune/trial.hpp"
+
+namespace fp4jit {
+
+// Something that computes the rig's problem.
+struct Contestant {
+  // Enqueues every launch of one call. It must be warm: the rig captures it in a graph.
+  std::function<void(const Arguments&, Stream)> call;
+  // For the simulator, which samples workgroups: how many neighbours share a tile, and the kernel that writes C.
+  int groups_per_tile = 1;
+  const char* kernel_name = "fp4jit_multiply";
+};
+
+struct TimingEffort {
+  int replays = 5;
+  double rival_us = kNoRival;  // a contestant that is clearly slower is timed only roughly
+};
+
+// Random operands for one problem, with a private stream.
+class Rig {
+ public:
+  // For a valid problem with M > 0. The device and the compiler must outlive the rig.
+  Rig(Device& device, Compiler& compiler, const Problem& problem);
+
+  [[nodiscard]] Stream stream() const { return stream_.get(); }
+  [[nodiscard]] Workload& workload() { return workload_; }
+
+  // Makes one call, and says what is wrong with its result, if anything. Device faults are thrown.
+  std::optional<std::string> check(const Contestant& contestant);
+
+  // Microseconds per call. On a GPU the result of the timed calls is checked too, which catches races between them.
+  Measurement time(const Contestant& contestant, const TimingEffort& effort = {});
+
+ private:
+  double one_call_us(const Contestant& contestant);
+  double replayed_us(const Contestant& contestant, int calls, const TimingEffort& effort);
+
+  Device& device_;
+  Problem problem_;
+  OwnedStream stream_;
+  Workload workload_;
+};
+
+// A call cannot be faster than this: the longer of moving each operand once and of the arithmetic, at the chip's peak.
+double roofline_us(const Problem& problem, const Target& target);
+
+// How many calls one graph holds, given the copies of the weights and a rough time for one call.
+int calls_per_graph(int copies, double rough_us);
+
+}  // namespace fp4jit

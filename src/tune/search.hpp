@@ -1,0 +1,29 @@
+// The search itself, over any list of configs. tuner.hpp applies it to a problem.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "tune/compile_pool.hpp"
+#include "tune/tuner.hpp"
+
+namespace fp4jit {
+
+struct SearchSpace {
+  std::vector<Config> ranked;       // cheapest first
+  std::optional<Config> incumbent;  // these two are timed whatever the budget, and need not be among `ranked`
+  std::optional<Config> fallback;
+  bool noisy = true;  // whether a second timing can differ from the first
+};
+
+struct SearchResult {
+  std::vector<Trial> trials;
+  std::optional<std::size_t> winner;  // in `trials`
+  bool complete = false;              // every variant was tried
+};
+
+// The runner has been started. Of the options, the budget, the parallel compiles, `stop` and `on_progress` count.
+SearchResult search(const SearchSpace& space, const CompileVariant& compile, TrialRunner& runner,
+                    const TuneOptions& options);
+
+}  // namespace fp4jit

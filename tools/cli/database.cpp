@@ -1,0 +1,101 @@
+#include "db/database.hpp"
+
+#include "codegen/generate.hpp"
+#include "commands.hpp"
+#include "core/error.hpp"
+#include "core/names.hpp"
+#include "core/problem.hpp"
+#include "db/json.hpp"
+#include "db/lookup.hpp"
+#include "output.hpp"
+
+namespace fp4jit::cli {
+namespace {
+
+struct Findings {
+  std::vector<std::string> faults;
+  std::size_t outdated = 0;  // usable, but tuned for other kernels than this release's
+};
+
+Findings examine(const Database& database) {
+  Findings findings{database.warnings()};
+  std::map<std::string, std::string> versions;  // by architecture
+  for (const auto& [key, entry] : database.entries()) {
+    if (const auto why = why_stale(entry)) {
+      findings.faults.push_back(fmt::format("{}: the entry for {} on {} is stale: {}", database.name(),
+                                            describe(key.problem), key.device, *why));
+      continue;
+    }
+    if (!versions.contains(key.arch)) versions[key.arch] = kernel_version(card_of(entry).target);
+    if (entry.kernel_version != versions[key.arch]) ++findings.outdated;
+  }
+  return findings;
+}
+
+// Reads them all before anything is written.
+Database read_merged(const std::vector<std::string>& files) {
+  Database merged;
+  for (const std::string& file : files) {
+    const Database part = Database::read(file);
+    say_some(part.warnings());
+    merged.merge(part);
+  }
+  return merged;
+}
+
+}  // namespace
+
+int run_db_check(const DatabaseFlags& flags) {
+  int status = kDone;
+  std::vector<std::string> objects;
+  for (const std::string& file : flags.files) {
+    const Database database = Database::read(file);
+    Findings findings = examine(database);
+    if (!findings.faults.empty()) status = kFailed;
+    for (std::string& fault : findings.faults) {
+      say(fault);
+      fault = json_string(fault);
+    }
+    if (flags.json) {
+      JsonObject object;
+      object.add("file", file).add("entries", database.entries().size()).add("outdated", findings.outdated);
+      objects.push_back(object.add_json("faults", json_array(findings.faults)).text());
+    } else {
+      print(fmt::format("{}: {} entries, {} faults, {} tuned for other kernel versions\n", file,
+                        database.entries().size(), findings.faults.size(), findings.outdated));
+    }
+  }
+  if (flags.json) print_json_array(objects);
+  return status;
+}
+
+int run_db_show(const DatabaseFlags& flags) {
+  const Database database = read_merged(flags.files);
+  std::vector<std::string> objects;
+  TextTable table({"device", "op", "shape", "fields", "us", "source", "date", "config"});
+  for (const auto& [key, entry] : database.entries()) {
+    if (flags.json) {
+      objects.push_back(entry_json(entry));
+    } else {
+      table.add({key.device, std::string(name_of(key.problem.op)), shape_text(key.problem), fields_text(key.problem),
+                 time_text(entry.us), std::string(name_of(entry.source)), entry.date.substr(0, entry.date.find('T')),
+                 to_string(entry.config) + (why_stale(entry) ? " (stale)" : "")});
+    }
+  }
+  flags.json ? print_json_array(objects) : print(table.text());
+  return kDone;
+}
+
+int run_db_merge(const DatabaseFlags& flags) {
+  const Database parts = read_merged(flags.files);
+  std::size_t entries = 0;
+  update_database(flags.out, [&](Database& database) {
+    database.merge(parts);
+    entries = database.entries().size();
+  });
+  print(flags.json ? JsonObject().add("file", flags.out).add("entries", entries).text() + "\n"
+                   : fmt::format("{}: {} entries\n", flags.out, entries));
+  return kDone;
+}
+
+}  // namespace fp4jit::cli

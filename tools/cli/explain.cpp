@@ -1,0 +1,100 @@
+// The commands that need no device: explain, emit and precompile.
+#include "codegen/generate.hpp"
+#include "codegen/variants.hpp"
+#include "commands.hpp"
+#include "core/error.hpp"
+#include "core/problem.hpp"
+#include "db/entry_json.hpp"
+#include "db/lookup.hpp"
+#include "dispatch/databases.hpp"
+#include "inputs.hpp"
+#include "output.hpp"
+
+namespace fp4jit::cli {
+namespace {
+
+std::string reason_for(const Choice& choice) {
+  if (!choice.entry) return "no database has a legal entry near this problem, so the cost model chose";
+  const Entry& entry = *choice.entry;
+  const std::string what = choice.origin == ChoiceOrigin::exact
+                               ? "this problem"
+                               : fmt::format("{} {}", describe(entry.key.problem), fields_text(entry.key.problem));
+  return fmt::format("{} holds {}: {} us {} on {} ({} compute units)", choice.database, what, time_text(entry.us),
+                     name_of(entry.source), entry.key.device, entry.key.compute_units);
+}
+
+std::vector<std::string> variant_names(const Problem& problem, const Target& target) {
+  std::vector<std::string> names;
+  for (const Config& config : candidates(problem, target)) names.push_back(to_string(config));
+  return names;
+}
+
+std::string choice_json(const Key& key, const Choice& choice, std::vector<std::string> variants) {
+  JsonObject object = key_object(key);
+  object.add("config", to_string(choice.config))
+      .add("origin", name_of(choice.origin))
+      .add("reason", reason_for(choice));
+  if (choice.entry) object.add("database", choice.database).add_json("entry", entry_json(*choice.entry));
+  for (std::string& variant : variants) variant = json_string(variant);
+  if (!variants.empty()) object.add_json("variants", json_array(variants));
+  return object.text();
+}
+
+std::string choice_text(const Key& key, const Choice& choice, const std::vector<std::string>& variants) {
+  std::string text =
+      fmt::format("{} {} on {}\n  config  {}\n  origin  {}: {}\n", describe(key.problem), fields_text(key.problem),
+                  key.arch, to_string(choice.config), name_of(choice.origin), reason_for(choice));
+  if (!variants.empty()) text += fmt::format("  {} variants, in the cost model's order:\n", variants.size());
+  for (const std::string& variant : variants) text += fmt::format("    {}\n", variant);
+  return printable(text);
+}
+
+}  // namespace
+
+int run_explain(const ExplainFlags& flags) {
+  const std::vector<Problem> problems = read_problems(flags.problems);
+  const DeviceInfo device = flags.arch.empty() ? find_device(flags.device) : usual_card(flags.arch);
+  const std::vector<Database> databases = load_databases(handle_options(flags.databases), device.target);
+  std::vector<std::string> objects;
+  for (const Problem& problem : problems) {
+    const Choice choice = choose_config(databases, problem, device);
+    say_some(choice.stale);
+    const auto variants = flags.variants ? variant_names(problem, device.target) : std::vector<std::string>{};
+    if (flags.json) {
+      objects.push_back(choice_json(key_of(problem, device), choice, variants));
+    } else {
+      print(choice_text(key_of(problem, device), choice, variants));
+    }
+  }
+  if (flags.json) print_json_array(objects);
+  return kDone;
+}
+
+int run_emit(const EmitFlags& flags) {
+  const std::vector<Problem> problems = read_problems(flags.problems);
+  if (problems.size() != 1) {
+    reject("{} problems are given, but their kernels' names would clash in one source; emit one at a time",
+           problems.size());
+  }
+  const DeviceInfo card = usual_card(flags.arch);
+  const Config config =
+      flags.config.empty()
+          ? choose_config(load_databases(handle_options(flags.databases), card.target), problems.front(), card).config
+          : parse_config(flags.config);
+  print(generate_source(problems.front(), config, card.target));
+  return kDone;
+}
+
+int run_precompile(const PrecompileFlags& flags) {
+  const BundleSummary bundle =
+      precompile({handle_options(flags.databases).databases, usual_card(flags.arch).target.arch, flags.folder});
+  say_some(bundle.skipped);
+  JsonObject object;
+  object.add("entries", bundle.entries).add("kernels", bundle.kernels).add("skipped", bundle.skipped.size());
+  print(flags.json ? object.text() + "\n"
+                   : fmt::format("{} kernels serve {} entries; name {} in FP4JIT_DB to use them\n", bundle.kernels,
+                                 bundle.entries, flags.folder));
+  return kDone;
+}
+
+}  // namespace fp4jit::cli

@@ -1,0 +1,119 @@
+#include "inputs.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "core/error.hpp"
+#include "core/files.hpp"
+#include "core/problem.hpp"
+#include "db/json.hpp"
+#include "jit/compiler.hpp"
+#include "output.hpp"
+
+namespace fp4jit::cli {
+namespace {
+
+// A server's log can be long.
+constexpr std::size_t kMaxShapeFileBytes = std::size_t{4} << 30;
+
+std::vector<Problem> problems_of(const ShapeList& list, const ProblemFields& fields) {
+  say_some(list.notes);
+  std::vector<Problem> problems;
+  problems.reserve(list.shapes.size());
+  for (const Shape& shape : list.shapes) problems.push_back(make_problem(shape, fields));
+  return problems;
+}
+
+// A user cannot edit a layer out of a model, so one that FP4 cannot hold does not stop the others.
+std::vector<Problem> problems_of_model(const ProblemFlags& flags) {
+  if (flags.batch_sizes.empty() || std::ranges::min(flags.batch_sizes) < 0) {
+    reject("--m takes values of M, as in --m 1,16,256");
+  }
+  std::filesystem::path file = flags.model;
+  if (std::filesystem::is_directory(file)) file /= "config.json";
+  const ShapeList list =
+      parse_model(read_file(file, kMaxTextBytes), file.string(), flags.tensor_parallel, flags.batch_sizes);
+  std::vector<Problem> problems;
+  std::map<std::string, std::string> refusals;  // by layer
+  for (const Shape& shape : list.shapes) {
+    try {
+      problems.push_back(make_problem(shape, flags.fields));
+    } catch (const Error& error) {
+      refusals.emplace(shape.origin, error.what());
+    }
+  }
+  if (problems.empty()) reject("{}", refusals.begin()->second);
+  for (const auto& [layer, why] : refusals) say("skipped " + why);
+  return problems;
+}
+
+}  // namespace
+
+std::vector<Problem> read_problems(const ProblemFlags& flags) {
+  std::vector<Problem> problems;
+  std::set<Key> seen;
+  const auto add = [&](const std::vector<Problem>& more) {
+    for (const Problem& problem : more) {
+      if (seen.insert({.problem = problem}).second) problems.push_back(problem);
+    }
+  };
+  for (const std::string& text : flags.shapes) add({make_problem(parse_shape(text), flags.fields)});
+  for (const std::string& file : flags.shape_files) {
+    add(problems_of(parse_shapes(read_file(file == "-" ? "/dev/stdin" : file, kMaxShapeFileBytes), file),
+                    flags.fields));
+  }
+  if (!flags.model.empty()) add(problems_of_model(flags));
+  if (problems.empty()) reject("no problem is given; use --shape MxNxK, --shapes FILE or --model config.json");
+  return problems;
+}
+
+std::vector<Problem> read_nonempty_problems(const ProblemFlags& flags) {
+  std::vector<Problem> problems = read_problems(flags);
+  const auto empty = std::erase_if(problems, [](const Problem& problem) { return problem.m == 0; });
+  if (problems.empty()) reject("with M = 0 nothing is launched, so there is nothing to time");
+  if (empty != 0) say(fmt::format("skipped {} with M = 0, for which nothing is launched", empty));
+  return problems;
+}
+
+std::vector<DeviceInfo> find_devices(const std::string& id) {
+  if (id != "auto") {
+    const auto compiler = std::make_shared<Compiler>();
+    return {open_device(id, compiler)->info()};
+  }
+  std::vector<DeviceInfo> devices = list_devices();
+  if (devices.empty()) fail(ErrorCode::unsupported, "there is no GPU, and this installation has no simulator");
+  const DeviceInfo first = devices.front();
+  if (first.simulated) {
+    say("no GPU was found, so this uses the gfx950 simulator; its times are estimates");
+    return {first};
+  }
+  std::erase_if(devices, [&](const DeviceInfo& device) { return key_of({}, device) != key_of({}, first); });
+  return devices;
+}
+
+DeviceInfo find_device(const std::string& id) { return find_devices(id).front(); }
+
+DeviceInfo usual_card(const std::string& arch) {
+  try {
+    return {.target = target_for(arch)};
+  } catch (const Error& error) {
+    reject("{}", error.what());
+  }
+}
+
+Options handle_options(const std::vector<std::string>& databases) {
+  for (const std::string& path : databases) {
+    if (!std::filesystem::exists(path)) fail(ErrorCode::bad_file, "{}: there is no such database", path);
+  }
+  return {.databases = databases};
+}
+
+Handle open_handle(const std::string& device, const std::vector<std::string>& databases) {
+  Options options = handle_options(databases);
+  options.device = device == "auto" ? find_device(device).id : device;
+  return Handle(options);
+}
+
+}  // namespace fp4jit::cli

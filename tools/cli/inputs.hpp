@@ -1,0 +1,30 @@
+// From flags to problems, devices and handles.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "commands.hpp"
+#include "device/device.hpp"
+#include "fp4jit/fp4jit.hpp"
+
+namespace fp4jit::cli {
+
+// In the order given, each once. Never empty.
+std::vector<Problem> read_problems(const ProblemFlags& flags);
+
+// The same without those of M = 0, which a server's log may hold and which launch nothing.
+std::vector<Problem> read_nonempty_problems(const ProblemFlags& flags);
+
+// `auto` gives every GPU that is like the first, or else the simulator with a line that says so.
+std::vector<DeviceInfo> find_devices(const std::string& id);
+DeviceInfo find_device(const std::string& id);
+
+// For --arch. An unknown name is bad usage here, unlike an unknown GPU.
+DeviceInfo usual_card(const std::string& arch);
+
+// Throws for a database that does not exist.
+Options handle_options(const std::vector<std::string>& databases);
+Handle open_handle(const std::string& device, const std::vector<std::string>& databases);
+
+}  // namespace fp4jit::cli
