@@ -20,6 +20,11 @@ foreach(suite core codegen jit device db kernel tune dispatch sim cli)
   include(${suite}/suite.cmake OPTIONAL)
 endforeach()
 
+# The fuzzers are a project of their own; this target tells clang-tidy how to read them.
+file(GLOB fuzzer_sources fuzz/*.cpp)
+add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzer_sources})
+target_link_libraries(fuzzers PRIVATE fp4jit_internal)
+
 add_test(NAME install
          COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
                  -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P
