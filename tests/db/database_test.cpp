@@ -1,0 +1,204 @@
+#include <sys/resource.h>
+
+#include <catch2/catch.hpp>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "core/files.hpp"
+#include "core/paths.hpp"
+#include "db/entry_json.hpp"
+#include "entries.hpp"
+#include "support/processes.hpp"
+#include "support/temporary_folder.hpp"
+#include "tune/stopwatch.hpp"
+
+using namespace fp4jit;
+using namespace fp4jit::test;
+using Catch::Contains;
+
+namespace {
+
+std::string file_with(const std::string& entries) { return R"({"schema_version": 1, "entries": [)" + entries + "]}"; }
+
+Json entry_at(std::int64_t m) { return Json::parse(entry_json(entry_for(problem_at(m)))); }
+
+Json schema() { return Json::parse(read_file(shipped_database_dir() / "schema.json", kMaxTextBytes)); }
+
+}  // namespace
+
+TEST_CASE("a version 1 file reads as these values and is written back unchanged") {
+  const std::string text =
+      "{\n  \"schema_version\": 1,\n  \"entries\": [\n    "
+      R"({"op": "nvfp4", "m": 1, "n": 4096, "k": 7168, "l": 8, "a_dtype": "fp4", "out_dtype": "fp16", )"
+      R"("b_layout": "plain", "b_scale_layout": "blocked", "a_scale_layout": "aiter", "rule": "even", )"
+      R"("arch": "sm_90", "device": "A \"card\"", "compute_units": 132, )"
+      R"("config": "f:tile=1x2x3,waves=4x5x6,stages=7,split=8,quant=separate,x=9", "us": 1.5, "source": "measured", )"
+      R"("default_us": 2, "exhaustive": true, "compiler": "c", "kernel_version": "v", "date": "d"})"
+      "\n  ]\n}\n";
+  const Database database = Database::parse(text, "db");
+  const Problem problem{Op::nvfp4,    1, 4096, 7168, 8, DType::fp4, DType::fp16, Layout::plain, Layout::blocked,
+                        Layout::aiter};
+  const Entry* entry = database.find({"sm_90", "A \"card\"", 132, problem});
+  REQUIRE(entry != nullptr);
+  CHECK(entry->config == Config{"f", 1, 2, 3, 4, 5, 6, 7, 8, true, {{"x", 9}}});
+  CHECK(entry->us == 1.5);
+  CHECK(entry->exhaustive);
+  CHECK(database.text() == text);
+}
+
+TEST_CASE("the file's order does not depend on the order of insertion") {
+  const Entry a = entry_for(problem_at(2));
+  const Entry b = entry_for(problem_at(10));
+  const Entry c = entry_for({.m = 1, .n = 512, .k = 1024});
+  const std::string text = database_of({c, b, a}).text();
+  CHECK(text == database_of({a, c, b}).text());
+  CHECK_THAT(text, Contains(entry_json(a) + ",\n    " + entry_json(b) + ",\n    " + entry_json(c) + "\n"));
+}
+
+TEST_CASE("a bad entry costs that entry and one warning, and survives a rewrite") {
+  const auto [field, value, cause] = GENERATE(table<std::string, Json, std::string>({
+      {"op", "fp6", "unknown op 'fp6'"},
+      {"m", "16", "\"m\" is \"16\""},
+      {"m", 1.5, "\"m\" is 1.5"},
+      {"n", -1, "N = -1"},
+      {"k", 720, "K = 720"},
+      {"k", 1e300, "\"k\""},
+      {"b_layout", "native", "native"},
+      {"compute_units", 0, "compute_units"},
+      {"config", "tiled", "no tile"},
+      {"us", nullptr, "\"us\" is null"},
+      {"source", "guessed", "guessed"},
+  }));
+  Json bad = entry_at(2);
+  bad[field] = value;
+  const std::string text = file_with(entry_at(1).dump() + "," + bad.dump() + "," + entry_at(3).dump());
+  const Database database = Database::parse(text, "db.json");
+  CHECK(database.entries().size() == 2);
+  REQUIRE(database.warnings().size() == 1);
+  CHECK_THAT(database.warnings()[0], Contains("db.json: entry 2") && Contains(cause));
+  CHECK(Json::parse(database.text())["entries"].back() == bad);
+}
+
+TEST_CASE("unknown fields survive a rewrite, a new winner and a merge") {
+  Json entry = entry_at(1);
+  entry["remark"] = {{"by", "ops\n"}, {"ids", {1, 2}}};
+  Database database =
+      Database::parse(R"({"entries": [)" + entry.dump() + R"(], "site": [null], "schema_version": 1})", "");
+  database.put(entry_for(problem_at(1), 1));
+  Database merged;
+  merged.merge(database);
+  const Json written = Json::parse(merged.text());
+  CHECK(written["site"] == Json::array({nullptr}));
+  CHECK(written["entries"][0]["remark"] == entry["remark"]);
+  CHECK(written["entries"][0]["config"] != entry["config"]);
+}
+
+TEST_CASE("a merge prefers a measurement, then the later date, and never looks at times") {
+  Entry early = entry_for(problem_at(1), 0);
+  early.us = 1;
+  Entry late = entry_for(problem_at(1), 1);
+  late.date = "2026-02-01T00:00:00Z";
+  Entry estimate = entry_for(problem_at(1), 2);
+  estimate.source = TimeSource::estimated;
+  estimate.date = "2027-01-01T00:00:00Z";
+  std::vector<const Entry*> order{&early, &late, &estimate};
+  std::ranges::sort(order);
+  do {
+    Database merged;
+    for (const Entry* entry : order) merged.merge(database_of({*entry}));
+    CHECK(merged.find(late.key)->config == late.config);
+  } while (std::ranges::next_permutation(order).found);
+  CHECK(database_of({late, estimate}).find(late.key)->config == late.config);
+}
+
+TEST_CASE("an unusable file is reported and never overwritten") {
+  const std::string whole = file_with(entry_at(1).dump());
+  const auto [text, cause] = GENERATE_COPY(table<std::string, std::string>({
+      {whole.substr(0, whole.size() - 1), "truncated"},
+      {whole.substr(0, whole.size() / 2), "truncated"},
+      {whole + std::string(1, '\0') + "more", "zero byte"},
+      {"{\n<<<<<<< HEAD\n", "db.json:2"},
+      {R"({"schema_version": 2, "entries": {}})", "newer"},
+      {R"({"schema_version": "1", "entries": []})", "schema_version"},
+      {R"({"schema_version": 1})", "entries"},
+      {"[]", "no tuning database"},
+      {std::string(100'000, '['), "deeper than 64"},
+  }));
+  const TemporaryFolder folder;
+  write_atomically(folder / "db.json", text);
+  CHECK_THROWS_WITH(Database::read(folder / "db.json"), Contains(cause));
+  CHECK_THROWS_WITH(save_entry(folder / "db.json", entry_for(problem_at(2))), Contains(cause));
+  CHECK(read_file(folder / "db.json", kMaxTextBytes) == text);
+}
+
+TEST_CASE("a file above 256 MB is refused unread") {
+  const TemporaryFolder folder;
+  write_atomically(folder / "db.json", "{");
+  std::filesystem::resize_file(folder / "db.json", kMaxTextBytes + 1);
+  CHECK_THROWS_WITH(Database::read(folder / "db.json"), Contains("limit"));
+}
+
+TEST_CASE("a database saved with a byte-order mark or in UTF-16 reads the same") {
+  const std::string text = database_of({entry_for(problem_at(1))}).text();
+  std::string wide = "\xFF\xFE";
+  for (const char c : text) wide += {c, '\0'};
+  const TemporaryFolder folder;
+  for (const std::string& saved : {"\xEF\xBB\xBF" + text, wide}) {
+    write_atomically(folder / "db.json", saved);
+    CHECK(Database::read(folder / "db.json").text() == text);
+  }
+}
+
+TEST_CASE("writers that share a file all survive") {
+  const TemporaryFolder folder;
+  constexpr int kWriters = 8;
+  constexpr int kEach = 5;
+  on_threads(kWriters, [&](int writer) {
+    for (int index = 0; index < kEach; ++index) {
+      save_entry(folder / "new" / "db.json", entry_for(problem_at(1 + writer * kEach + index)));
+    }
+  });
+  CHECK(Database::read(folder / "new" / "db.json").entries().size() == kWriters * kEach);
+}
+
+TEST_CASE("the JSON Schema lists what is written, and requires what the reader requires") {
+  const Json rules = schema()["$defs"]["entry"];
+  Entry full = entry_for(problem_at(1));
+  full.exhaustive = true;
+  const Json entry = Json::parse(entry_json(full));
+  CHECK(rules["properties"].size() == entry.size());
+  for (const auto& [field, value] : entry.items()) {
+    INFO(field);
+    REQUIRE(rules["properties"].contains(field));
+    Json without = entry;
+    without.erase(field);
+    CHECK(std::ssize(Database::parse(file_with(without.dump()), "").warnings()) ==
+          std::count(rules["required"].begin(), rules["required"].end(), field));
+    for (const Json& name : rules["properties"][field].value("enum", Json::array())) {
+      without[field] = name;
+      CHECK_NOTHROW(read_entry(without));
+    }
+  }
+  CHECK(schema()["properties"]["schema_version"]["const"] == kSchemaVersion);
+}
+
+TEST_CASE("benchmark: loading a large database", "[.long][benchmark]") {
+  const std::size_t count = GENERATE(10'000, 100'000);
+  const TemporaryFolder folder;
+  {
+    std::ofstream file(folder / "db.json");
+    file << R"({"schema_version": 1, "entries": [)";
+    for (std::int64_t index = 0; index < static_cast<std::int64_t>(count); ++index) {
+      file << (index == 0 ? "\n" : ",\n")
+           << entry_json(entry_for({.m = index % 100 + 1, .n = 16 + index / 100, .k = 1024}));
+    }
+    file << "]}";
+  }
+  const Stopwatch stopwatch;
+  const Database database = Database::read(folder / "db.json");
+  const double seconds = stopwatch.seconds();
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  WARN(count << " entries: " << seconds << " s, " << usage.ru_maxrss / 1024 << " MB at the process's peak");
+  CHECK(database.entries().size() == count);
+}

@@ -1,0 +1,128 @@
+#include "db/lookup.hpp"
+
+#include <catch2/catch.hpp>
+
+#include "core/paths.hpp"
+#include "entries.hpp"
+#include "support/processes.hpp"
+
+using namespace fp4jit;
+using namespace fp4jit::test;
+using Catch::Contains;
+
+namespace {
+
+Choice choose(const std::vector<Database>& databases, const Problem& problem, const DeviceInfo& device = card()) {
+  return choose_config(databases, problem, device);
+}
+
+}  // namespace
+
+TEST_CASE("look-up takes exact before nearest, then measured, then the same card, then path order") {
+  DeviceInfo simulator = card();
+  simulator.simulated = true;
+  const Problem problem = problem_at(16);
+  // Each is preferred to all that come before it, in spite of its later place and longer time.
+  const std::vector<Entry> rising{entry_for(problem_at(17), 0), entry_for(problem, 1, simulator),
+                                  entry_for(problem, 2, card("MI350X")), entry_for(problem, 3)};
+  std::vector<Database> databases;
+  for (Entry entry : rising) {
+    entry.us = 1.0 + static_cast<double>(databases.size());
+    databases.push_back(database_of({entry}));
+    const Choice choice = choose(databases, problem);
+    CHECK(choice.config == entry.config);
+    CHECK(choice.origin == (databases.size() == 1 ? ChoiceOrigin::nearest : ChoiceOrigin::exact));
+  }
+  databases.push_back(database_of({entry_for(problem, 4)}));
+  CHECK(choose(databases, problem).config == rising.back().config);
+}
+
+TEST_CASE("another layout, type, rule, batch or CU count is no exact hit") {
+  const Problem tuned{.m = 16, .n = 256, .k = 1024, .a_dtype = GENERATE(DType::bf16, DType::fp4)};
+  const std::vector databases{database_of({entry_for(tuned)})};
+  std::vector<Problem> others(8, tuned);
+  others[0].op = Op::nvfp4;
+  others[1].a_dtype = DType::fp16;
+  others[2].out_dtype = DType::fp32;
+  others[3].b_layout = Layout::aiter;
+  others[4].b_scale_layout = Layout::blocked;
+  others[5].l = 2;
+  others[6].n = 128;
+  others[6].l = 2;
+  if (tuned.a_dtype == DType::fp4) {
+    others[7].a_scale_layout = Layout::aiter;
+  } else {
+    others[7].rule = Rule::rceil;
+  }
+  for (const Problem& other : others) CHECK(choose(databases, other).origin != ChoiceOrigin::exact);
+  DeviceInfo partitioned = card();
+  partitioned.target.compute_units = 32;
+  CHECK(choose(databases, tuned, partitioned).origin != ChoiceOrigin::exact);
+}
+
+TEST_CASE("a field that does not count leaves a hit exact") {
+  Problem problem = problem_at(16);
+  problem.a_scale_layout = Layout::blocked;
+  CHECK(choose({database_of({entry_for(problem_at(16))})}, problem).origin == ChoiceOrigin::exact);
+}
+
+TEST_CASE("a tuned M is always an exact hit, and a borrowed config is always legal") {
+  const Target target = card().target;
+  std::vector<Database> databases(1);
+  const std::vector<std::int64_t> tuned{1, 2, 3, 17, 100, 5000, 5001};
+  for (const std::int64_t m : tuned) {
+    Entry entry = entry_for(problem_at(m));
+    entry.config = candidates(problem_at(m), target).back();
+    databases[0].put(entry);
+  }
+  for (const std::int64_t m : tuned) {
+    const Choice choice = choose(databases, problem_at(m));
+    CHECK(choice.origin == ChoiceOrigin::exact);
+    CHECK(choice.entry.value_or(Entry{}).key.problem.m == m);
+  }
+  for (const std::int64_t m : {0, 4, 16, 33, 399, 1300, 1 << 20}) {
+    for (const std::int64_t k : {512, 544, 1024, 2048}) {
+      const Problem problem{.m = m, .n = 250, .k = k};
+      CHECK_FALSE(why_illegal(problem, choose(databases, problem).config, target));
+    }
+  }
+}
+
+TEST_CASE("the nearest entry is that of the same weights and the closest M, within reach") {
+  const std::vector databases{database_of(
+      {entry_for(problem_at(16), 0), entry_for(problem_at(64), 1), entry_for({.m = 24, .n = 512, .k = 1024}, 2)})};
+  const auto lender = [&](std::int64_t m) {
+    return choose(databases, problem_at(m)).entry.value_or(Entry{}).key.problem;
+  };
+  CHECK(lender(1) == problem_at(16));
+  CHECK(lender(24) == problem_at(16));
+  CHECK(lender(32) == problem_at(64));
+  CHECK(lender(256) == problem_at(64));
+  const Choice far = choose(databases, problem_at(257));
+  CHECK(far.origin == ChoiceOrigin::heuristic);
+  CHECK(far.config == heuristic_config(problem_at(257), card().target));
+}
+
+TEST_CASE("an entry for a retired kernel opens, is reported as stale and falls back") {
+  Entry retired = entry_for(problem_at(16));
+  retired.config.family = "retired";
+  const std::vector databases{Database::parse(database_of({retired, entry_for(problem_at(20))}).text(), "old.json")};
+  CHECK(databases[0].warnings().empty());
+  CHECK_THAT(why_stale(retired).value_or(""), Contains("retired"));
+  const Choice choice = choose(databases, problem_at(16));
+  CHECK(choice.origin == ChoiceOrigin::nearest);
+  REQUIRE(choice.stale.size() == 1);
+  CHECK_THAT(choice.stale[0], Contains("old.json") && Contains("stale"));
+}
+
+TEST_CASE("the shipped databases have no bad or stale entry") {
+  for (const auto& path : files_in(shipped_database_dir())) {
+    if (path.extension() != ".json" || path.stem() == "schema") continue;
+    const Database database = Database::read(path);
+    CHECK(database.warnings() == std::vector<std::string>{});
+    for (const auto& [key, entry] : database.entries()) {
+      CHECK(key.arch == path.stem());
+      CHECK(why_stale(entry).value_or("").empty());
+    }
+  }
+}
