@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "sim/check/checks.hpp"
+
 namespace fp4jit::sim {
 namespace {
 
@@ -58,8 +60,10 @@ LaunchResult launch(const Dispatch& dispatch, const LaunchOptions& options) {
   if (options.timed) probe_sharing(runner, dispatch, options.instruction_budget, sharing);
 
   Tracer tracer(dispatch.waves());
+  std::optional<Checks> checks;
+  if (!options.timing_only) checks.emplace(dispatch);
   for (const u64 id : chosen) {
-    std::vector<Observer*> observers;
+    std::vector<Observer*> observers = checks ? checks->observers() : std::vector<Observer*>{};
     if (options.timed && id < kTracedWorkgroups) observers.push_back(&tracer);
     runner.run(id, observers, {.multiplies = !options.timing_only, .instruction_budget = options.instruction_budget});
   }

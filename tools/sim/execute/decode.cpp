@@ -190,8 +190,8 @@ void bind(Statement& statement, Instruction& instruction) {
   if (opcode.compute != nullptr) {
     bind_alu(statement, instruction);
   } else if (opcode.form == Form::wait) {
-    instruction.vmcnt = static_cast<u8>(statement.take_integer("vmcnt", 0xff));
-    instruction.lgkmcnt = static_cast<u8>(statement.take_integer("lgkmcnt", 0xff));
+    instruction.vmcnt = static_cast<u8>(statement.take_integer("vmcnt", Instruction::kNoWait));
+    instruction.lgkmcnt = static_cast<u8>(statement.take_integer("lgkmcnt", Instruction::kNoWait));
     statement.take("expcnt");
   } else if (opcode.form == Form::matrix) {
     bind_matrix(statement, instruction);

@@ -139,8 +139,9 @@ struct Instruction {
   bool indexed = false;
   bool loads_to_lds = false;
 
-  u8 vmcnt = 0xff;
-  u8 lgkmcnt = 0xff;
+  static constexpr u8 kNoWait = 0xff;
+  u8 vmcnt = kNoWait;
+  u8 lgkmcnt = kNoWait;
 
   std::vector<u16> reads;  // every register, but for the EXEC mask that all vector instructions obey
   std::vector<u16> writes;
