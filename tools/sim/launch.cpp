@@ -1,6 +1,7 @@
 #include "sim/launch.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "sim/check/checks.hpp"
@@ -69,7 +70,7 @@ LaunchResult launch(const Dispatch& dispatch, const LaunchOptions& options) {
   }
   if (options.timed) {
     result.profile = make_profile(dispatch, std::move(tracer.longest()), sharing);
-    estimate(*result.profile, Constants{}, result.counters);
+    estimate(result.profile, Constants{}, result.counters);
   }
   return result;
 }

@@ -1,8 +1,6 @@
 // One launch: chooses and orders its workgroups, and runs them under the checks and the timing model.
 #pragma once
 
-#include <optional>
-
 #include "sim/timing/model.hpp"
 
 namespace fp4jit::sim {
@@ -20,7 +18,7 @@ struct LaunchOptions {
 
 struct LaunchResult {
   Counters counters;
-  std::optional<Profile> profile;  // if it was timed
+  Profile profile;  // empty unless it was timed
 };
 
 LaunchResult launch(const Dispatch& dispatch, const LaunchOptions& options);
