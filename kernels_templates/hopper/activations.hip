@@ -3,8 +3,8 @@
 //
 //     atom a, chunk 2w + c  =  pair 2a + c of word w, for blocks 0 to 3        (pairs as in widen.hip)
 //
-// A thread owns one word (8 values) of all four blocks of a token. Its raw values land in the four chunks that it will
-// write, so it converts in place and needs no barrier before that.
+// A warp converts eight rows at a time, in place: the raw values land where the rows' image will be. Four lanes share a
+// row, and each takes one word (8 values) of all four blocks.
 #pragma once
 #include "hopper/round_mx.hip"
 #include "hopper/steps.hip"
@@ -20,39 +20,46 @@ DEVICE int image_offset(int token, int atom, int chunk) {
   return atom * kAtomBytes + token * 128 + (chunk ^ token % 8) * 16;
 }
 
-class ActivationWord {
+// Rows count the tile's tokens step by step: row r is token r % kTileM of step r / kTileM. The whole warp calls each
+// method.
+class EightRows {
  public:
-  METHOD ActivationWord(const KernelArguments& args, const Tile& tile, int token, int step)
-      : row_(activation_row(args, tile.batch, tile.m + token)), token_(token), k_(step * kStepK + 8 * word()) {}
+  // Rows `first` to `first + 7`, as far as they are below `count`, where row 0 is in `step`.
+  METHOD EightRows(const KernelArguments& args, const Tile& tile, int step, u32 first, u32 count = kTileM)
+      : args_(args), tile_(tile), step_(step), first_(first), count_(count) {}
 
-  METHOD void request(u8* image) const {
-    UNROLL for (int block = 0; block < 4; ++block) {
-      const int k = k_ + 32 * block;
-      u8* const place = image + own_chunk(block);
-      if constexpr (kActivation == Activation::packed) {
-        const u32 byte = misalignment(scale_of(block), 4);
-        copy_or_zero<4>(place, row_.values + k / 2, k);
-        copy_scale_word_or_zero<kAScaleLayout>(place + 4, scale_of(block) - byte, byte + 1, k);
-      } else {
-        copy_or_zero<16>(place, row_.values + 2 * k, k);
+  // Neighbouring lanes copy neighbouring bytes to neighbouring places; otherwise each 16 bytes is a request of its own.
+  METHOD void request(u8* images) const {
+    if constexpr (kActivation == Activation::packed) {
+      if (exists(own_row())) request_packed(images);
+    } else {
+      UNROLL for (int i = 0; i < 2; ++i) {
+        const u32 row = first_ + 4 * i + lane_id() / 8;
+        if (!exists(row)) continue;
+        UNROLL for (int atom = 0; atom < 2; ++atom) {
+          const int k = first_k(row) + 64 * atom + 8 * (lane_id() % 8);
+          copy_or_zero<16>(landing(images, row, atom, lane_id() % 8), source(row).values + 2 * k, k);
+        }
       }
     }
   }
 
-  // The whole warp calls this, once its copies have landed; lanes that are not `live` only take part in shuffles.
-  METHOD void convert(u8* landed, u8* image, float global_scale, bool live = true) const {
+  // Each lane has waited for its own copies.
+  METHOD void convert(u8* landed, u8* images, float global_scale) const {
     Words<4> blocks[4] = {};
-    if (live) {
-      UNROLL for (int block = 0; block < 4; ++block) blocks[block] = read(landed + own_chunk(block), block);
+    __syncwarp();
+    if (exists(own_row())) {
+      UNROLL for (int block = 0; block < 4; ++block) blocks[block] = read(landed, block);
     }
+    __syncwarp();
     if constexpr (kActivation == Activation::quantised) quantise(blocks, global_scale);
-    if (!live) return;
+    if (!exists(own_row())) return;
     if constexpr (kPlanes == 2) {
       Words<4> remainders[4];
       UNROLL for (int i = 0; i < 16; ++i) split_fp16(blocks[i / 4][i % 4], remainders[i / 4][i % 4]);
-      write(image + kPlaneBytes, remainders);
+      write(images + kPlaneBytes, remainders);
     }
-    write(image, blocks);
+    write(images, blocks);
   }
 
  private:
@@ -61,18 +68,40 @@ class ActivationWord {
       kActivation == Activation::packed || (kActivation == Activation::quantised && kFormat == Format::nvfp4);
 
   DEVICE int word() { return lane_id() % 4; }
-  METHOD int own_chunk(int index) const { return image_offset(token_, index / 2, 2 * word() + index % 2); }
+  METHOD u32 own_row() const { return first_ + lane_id() / 4; }
+  METHOD bool exists(u32 row) const { return kTileM % 8 == 0 || row < count_; }
+  METHOD int first_k(u32 row) const { return (step_ + row / kTileM) * kStepK; }
+  METHOD Row source(u32 row) const { return activation_row(args_, tile_.batch, tile_.m + row % kTileM); }
 
-  METHOD const u8* scale_of(int block) const {
-    return row_.scales + scale_column_offset<kAScaleLayout>(static_cast<u32>(k_ + 32 * block) / block_size(kFormat));
+  // Swizzled for the reads that follow.
+  DEVICE u8* landing(u8* images, u32 row, int atom, int chunk) {
+    const u32 swizzle = kActivation == Activation::packed ? row % 8 : row % 2 * 4;
+    return images + row / kTileM * kImageBytes + atom * kAtomBytes + row % kTileM * 128 + (chunk ^ swizzle) * 16;
   }
 
-  METHOD Words<4> read(u8* place, int block) const {
-    if constexpr (kActivation == Activation::packed) {
-      const Words<2> raw = at<Words<2>>(place);
-      return widen_word(raw[0], raw[1] >> 8 * misalignment(scale_of(block), 4) & 0xFF);
+  METHOD const u8* scale_at(u32 k) const {
+    return source(own_row()).scales + scale_column_offset<kAScaleLayout>(k / block_size(kFormat));
+  }
+
+  // A lane copies one block: its codes to atom 0, and the words that hold its scales to atom 1.
+  METHOD void request_packed(u8* images) const {
+    const int k = first_k(own_row()) + 32 * word();
+    copy_codes_or_zero(landing(images, own_row(), 0, word()), source(own_row()).values + k / 2, k);
+    UNROLL for (int column = 0; column < kScalesPer32; ++column) {
+      const u8* const scale = scale_at(k + 16 * column);
+      copy_scale_word_or_zero<kAScaleLayout>(landing(images, own_row(), 1, word()) + 4 * column, align_down(scale, 4),
+                                             misalignment(scale, 4) + 1, k + 16 * column);
     }
-    return at<Words<4>>(place);
+  }
+
+  METHOD Words<4> read(u8* landed, int block) const {
+    if constexpr (kActivation == Activation::packed) {
+      const int column = word() * kScalesPer32 / 4;
+      const u32 byte = misalignment(scale_at(first_k(own_row()) + 32 * block + 16 * column), 4);
+      return widen_word(at<u32>(landing(landed, own_row(), 0, block) + 4 * word()),
+                        landing(landed, own_row(), 1, block)[4 * column + byte]);
+    }
+    return at<Words<4>>(landing(landed, own_row(), block / 2, block % 2 * 4 + word()));
   }
 
   DEVICE void quantise(Words<4> (&blocks)[4], float global_scale) {
@@ -110,20 +139,23 @@ class ActivationWord {
                                         rest(high, pair_value<DType::bf16>(pair, 1)));
   }
 
-  METHOD void write(u8* plane, const Words<4> (&blocks)[4]) const {
+  METHOD void write(u8* images, const Words<4> (&blocks)[4]) const {
+    u8* const image = images + own_row() / kTileM * kImageBytes;
     UNROLL for (int j = 0; j < 4; ++j) {
       Words<4> chunk;
       UNROLL for (int block = 0; block < 4; ++block) {
         const Words<4>& pairs = blocks[block];
         chunk[block] = kWidened ? pairs[j] : __byte_perm(pairs[j / 2], pairs[2 + j / 2], j % 2 == 0 ? 0x5410 : 0x7632);
       }
-      at<Words<4>>(plane + own_chunk(j)) = chunk;
+      at<Words<4>>(image + image_offset(own_row() % kTileM, j / 2, 2 * word() + j % 2)) = chunk;
     }
   }
 
-  Row row_;
-  int token_;
-  int k_;
+  const KernelArguments& args_;
+  const Tile& tile_;
+  int step_;
+  u32 first_;
+  u32 count_;
 };
 
 DEVICE float global_scale_if_used(const KernelArguments& args) {

@@ -10,30 +10,22 @@ constexpr bool kHoldsWholeSlice = kHeldSteps >= ceil_div(kSteps, kSplitK);
 constexpr int kRingsOffset = kHeldSteps * kImageBytes;
 static_assert(kRingsOffset + kMathWarps * WeightStream::kRingBytes <= (kSumsOffset ? kSumsOffset : kControlOffset));
 
-// Four lanes take each token of each step. Warps stay whole, since converting shuffles.
 template <typename Visit>
-DEVICE void for_own_words(const KernelArguments& args, const Tile& tile, Range held, u8* images, Visit visit) {
+DEVICE void for_own_rows(const KernelArguments& args, const Tile& tile, Range held, Visit visit) {
   const u32 rows = (held.end - held.begin) * kTileM;
 #pragma unroll 1
-  for (u32 first = warp_id() * 8; first < rows; first += kMathWarps * 8) {
-    const u32 row = first + lane_id() / 4;
-    visit(ActivationWord(args, tile, row % kTileM, held.begin + row / kTileM), images + row / kTileM * kImageBytes,
-          kTileM % 8 == 0 || row < rows);
-  }
+  for (u32 first = warp_id() * 8; first < rows; first += kMathWarps * 8)
+    visit(EightRows(args, tile, held.begin, first, rows));
 }
 
 DEVICE void request_activations(const KernelArguments& args, const Tile& tile, Range held, u8* images) {
-  for_own_words(args, tile, held, images, [](const ActivationWord& word, u8* image, bool live) {
-    if (live) word.request(image);
-  });
+  for_own_rows(args, tile, held, [&](const EightRows& rows) { rows.request(images); });
   commit_copies();
 }
 
 DEVICE void convert_activations(const KernelArguments& args, const Tile& tile, Range held, u8* images) {
   const float global_scale = global_scale_if_used(args);
-  for_own_words(args, tile, held, images, [&](const ActivationWord& word, u8* image, bool live) {
-    word.convert(image, image, global_scale, live);
-  });
+  for_own_rows(args, tile, held, [&](const EightRows& rows) { rows.convert(images, images, global_scale); });
 }
 
 // Chunks 4 * half to 4 * half + 3 of eight tokens. A tile of fewer tokens repeats them.
@@ -84,8 +76,8 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) 
   const KernelArguments args = KERNEL_ARGUMENTS;
   const Tile tile = own_tile<kBand>(args);
   const Range slice = slice_steps<kSteps>(tile.slice);
-  const int wave_n = static_cast<u32>(warp_id()) / kWavesK;
-  const int wave_k = static_cast<u32>(warp_id()) % kWavesK;
+  const int wave_n = warp_id() / kWavesK;
+  const int wave_k = warp_id() % kWavesK;
   const Reduction reduction(args, tile, shared);
   WeightStream stream(args, tile.batch, tile.n + wave_n * 16 * kRowGroups, {slice.begin + wave_k, slice.end},
                       shared + kRingsOffset + warp_id() * WeightStream::kRingBytes);

@@ -4,9 +4,9 @@
 
 constexpr u32 kAllLanes = 0xFFFFFFFF;
 
-DEVICE int lane_id() { return thread_id() % 32; }
+DEVICE u32 lane_id() { return static_cast<u32>(thread_id()) % 32; }
 // The broadcast tells the compiler that branches on the result are uniform.
-DEVICE int warp_id() { return __shfl_sync(kAllLanes, thread_id() / 32, 0); }
+DEVICE u32 warp_id() { return __shfl_sync(kAllLanes, static_cast<u32>(thread_id()) / 32, 0); }
 
 DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
 

@@ -13,6 +13,7 @@ constexpr int kRowGroups = kTileN / 16 / kWavesN;  // of one warp
 constexpr int kTokenGroups = ceil_div(kTileM, 8);
 constexpr int kMathWarps = kWavesN * kWavesK;
 constexpr int kMathThreads = 32 * kMathWarps;
+constexpr int kScalesPer32 = 32 / block_size(kFormat);
 constexpr int kBand = 8;
 
 // The small things at the end of shared memory.
@@ -30,6 +31,13 @@ DEVICE void copy_or_zero(u8* destination, const u8* source, int k) {
   } else {
     at<Words<kBytes / 4>>(destination) = {};
   }
+}
+
+// The 32 codes from k. Rows of an odd number of NVFP4 blocks are aligned to 8 bytes only.
+DEVICE void copy_codes_or_zero(u8* destination, const u8* source, int k) {
+  constexpr int kBytes = kK % 32 == 0 ? 16 : 8;
+  UNROLL for (int byte = 0; byte < 16; byte += kBytes)
+      copy_or_zero<kBytes>(destination + byte, source + byte, k + 2 * byte);
 }
 
 // The narrowest copy is an aligned word. This takes the one whose first `bytes` end with the wanted scales,

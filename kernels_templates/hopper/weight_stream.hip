@@ -5,13 +5,11 @@
 #include "hopper/widen.hip"
 
 class WeightStream {
-  // Scales per 32 values.
-  static constexpr int kColumns = 32 / block_size(kFormat);
   // One copy brings a column of both of a lane's rows, or both columns of a row, or else one scale.
   static constexpr bool kRowsAdjacent = kWeightScaleLayout == Layout::aiter;
-  static constexpr bool kColumnsAdjacent = !kRowsAdjacent && kColumns == 2 && kScaleColumns % 2 == 0;
+  static constexpr bool kColumnsAdjacent = !kRowsAdjacent && kScalesPer32 == 2 && kScaleColumns % 2 == 0;
   static constexpr int kRowCopies = kRowsAdjacent ? 1 : 2;
-  static constexpr int kColumnCopies = kColumnsAdjacent ? 1 : kColumns;
+  static constexpr int kColumnCopies = kColumnsAdjacent ? 1 : kScalesPer32;
   static constexpr int kScaleCopyBytes = kRowsAdjacent ? 8 : 4;
 
   static constexpr int kSecondCopyOffset = kWeightLayout == Layout::aiter ? weight_byte_offset<kWeightLayout>(32) : 0;
@@ -60,8 +58,11 @@ class WeightStream {
   DEVICE int copied_row(int i) { return kWeightLayout == Layout::aiter ? lane_id() % 16 : own_row(i); }
   DEVICE int copied_block(int i) { return kWeightLayout == Layout::aiter ? lane_id() / 16 + 2 * i : own_block(); }
 
-  // Swizzled, so that neither order of lanes meets a bank conflict.
-  DEVICE int chunk_offset(int row, int block) { return block * 256 + (row ^ (block & 1) ^ (block & 2) << 1) * 16; }
+  // Neighbours in memory stay in one line, or each 16 bytes would be a request of its own. Reads meet no bank conflict.
+  DEVICE int chunk_offset(int row, int block) {
+    if constexpr (kWeightLayout == Layout::aiter) return block * 256 + (row ^ (block & 1) ^ (block & 2) << 1) * 16;
+    return row % 2 * 512 + row / 2 * 64 + block * 16;
+  }
 
   DEVICE int scale_copy_offset(int row_copy, int column_copy) {
     return kCodeBytes + ((row_copy * kColumnCopies + column_copy) * 32 + lane_id()) * kScaleCopyBytes;
@@ -75,8 +76,8 @@ class WeightStream {
 
   METHOD ScaleSource scale_source(int group, int row_copy, int column_copy, int step) const {
     const u8* const first =
-        scales_[group][row_copy] + scale_column_offset<kWeightScaleLayout>(own_block() * kColumns + column_copy);
-    const u32 advance = scale_column_offset<kWeightScaleLayout>(step * 4 * kColumns);
+        scales_[group][row_copy] + scale_column_offset<kWeightScaleLayout>(own_block() * kScalesPer32 + column_copy);
+    const u32 advance = scale_column_offset<kWeightScaleLayout>(step * 4 * kScalesPer32);
     return {align_down(first, kScaleCopyBytes) + advance / 4 * 4, misalignment(first, 4) + advance % 4};
   }
 
@@ -92,15 +93,11 @@ class WeightStream {
   }
 
   METHOD void request_codes(u8* place, int group, int step) const {
-    // Rows of an odd number of NVFP4 blocks are aligned to 8 bytes only.
-    constexpr int kBytes = kK % 32 == 0 ? 16 : 8;
     UNROLL for (int i = 0; i < 2; ++i) {
       const u8* const source =
           codes_[group][i] + weight_byte_offset<kWeightLayout>(step * kStepK / 2) + i * kSecondCopyOffset;
-      UNROLL for (int byte = 0; byte < 16; byte += kBytes) {
-        copy_or_zero<kBytes>(place + chunk_offset(copied_row(i), copied_block(i)) + byte, source + byte,
-                             step * kStepK + 32 * copied_block(i) + 2 * byte);
-      }
+      copy_codes_or_zero(place + chunk_offset(copied_row(i), copied_block(i)), source,
+                         step * kStepK + 32 * copied_block(i));
     }
   }
 

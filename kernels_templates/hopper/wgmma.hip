@@ -30,13 +30,13 @@ DEVICE void feed_converting(const KernelArguments& args, const Tile& tile, Range
   constexpr int kJobsAhead = greater(1, lesser(kStepsAhead * kTokenGroups / kFeederWarps, 8));
   const u32 first = warp_id() - kMathWarps;
   const u32 jobs = (slice.end - slice.begin) * kTokenGroups;
-  const auto word_of = [&](u32 job) {
-    return ActivationWord(args, tile, job % kTokenGroups * 8 + lane_id() / 4, slice.begin + job / kTokenGroups);
+  const auto rows_of = [&](u32 job) {
+    return EightRows(args, tile, slice.begin + job / kTokenGroups, job % kTokenGroups * 8);
   };
   const auto request = [&](u32 job) {
     if (job < jobs) {
       ring.wait_until_free(job / kTokenGroups);
-      word_of(job).request(ring.image(job / kTokenGroups));
+      rows_of(job).request(ring.image(job / kTokenGroups));
     }
     commit_copies();
   };
@@ -48,7 +48,7 @@ DEVICE void feed_converting(const KernelArguments& args, const Tile& tile, Range
   for (u32 job = first; job < jobs; job += kFeederWarps) {
     u8* const image = ring.image(job / kTokenGroups);
     wait_for_copies<kJobsAhead - 1>();
-    word_of(job).convert(image, image, global_scale);
+    rows_of(job).convert(image, image, global_scale);
     ring.publish(job / kTokenGroups);
     request(job + kJobsAhead * kFeederWarps);
   }
@@ -137,8 +137,8 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads + 32
     }
   } else {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kMathRegisters));
-    const int wave_n = static_cast<u32>(warp_id()) % kWavesN;
-    const int wave_k = static_cast<u32>(warp_id()) / kWavesN;
+    const int wave_n = warp_id() % kWavesN;
+    const int wave_k = warp_id() / kWavesN;
     const Reduction reduction(args, tile, shared);
     WeightStream stream(args, tile.batch, tile.n + wave_n * 16 * kRowGroups, {slice.begin + wave_k, slice.end},
                         shared + ActivationRing::kBytes + warp_id() * WeightStream::kRingBytes);
