@@ -52,7 +52,7 @@ KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
   RegisterPipeline pipeline(args, tile, wave);
   repeat<kStages>([&]<int kRound>() INLINED { pipeline.request<is_ragged(kRound)>(kRound, round_k(tile, kRound)); });
 
-  const Epilogue epilogue(args, tile.batch);
+  const Epilogue epilogue = prepare_finish(args, tile);
   const float global_scale = quantiser_global_scale(args);
   Sums sums = {};
 

@@ -96,6 +96,12 @@ DEVICE void store_wide(const KernelArguments& args, const Tile& tile, const Wave
   }
 }
 
+// Loads what finish() needs of the arguments while the operands are under way.
+DEVICE Epilogue prepare_finish(const KernelArguments& args, const Tile& tile) {
+  if constexpr (kSplitK > 1) asm volatile("" ::"s"(args.counters), "s"(args.partials));
+  return Epilogue(args, tile.batch);
+}
+
 // All threads call this. `lds` has kFinishBytes that no wave still uses.
 DEVICE void finish(const KernelArguments& args, const Tile& tile, const Wave& wave, const Epilogue& epilogue,
                    const Sums& sums, u8* lds) {

@@ -4,12 +4,20 @@
 //   steps but the last    multiply; read the next step
 //   barrier               the next round has landed, and every wave has read all of this one
 //   last step             multiply; read the next round's first step; copy a later round into this one's stage
+//
+// With two stages, no copy is in flight at that barrier. kStaggered, which the generator also defines, closes the gap:
+// A is read only just ahead of its use and changes stage at a second barrier, while the weights' copies are under way.
 #pragma once
 #include "cdna/finish.hip"
 #include "cdna/images.hip"
 
-constexpr int kCopies = Staged<Weights>::kCopies + Staged<Activations>::kCopies;
+constexpr int kWeightCopies = Staged<Weights>::kCopies;
+constexpr int kCopies = kWeightCopies + Staged<Activations>::kCopies;
 constexpr int kStageBytes = Staged<Weights>::kBytes + Staged<Activations>::kBytes;
+
+// How many fragments of A a wave holds when a step starts, and the slot of a last step at which it leaves their stage.
+constexpr int kReadAhead = kStaggered ? 2 : kFragmentsM;
+constexpr int kActivationsTurn = (kFragmentsM - kReadAhead) * kFragmentsN;
 
 // The rounds after this one that a round takes care of.
 struct Duties {
@@ -37,30 +45,29 @@ class LdsPipeline {
   }
 
   METHOD void read_first_step() {
-    await_copies<(kFilledRounds - 1) * kCopies>();
-    barrier();
-    repeat<kSlots>([&]<int kSlot>() INLINED { read_share<kSlot>(slabs_, 0, 0, 0); });
+    meet<(kFilledRounds - 1) * kCopies>();
+    slabs_.b.load(source<Weights>({0, 0, 0}));
+    UNROLL for (int m = 0; m < kReadAhead; ++m) slabs_.a.load(source<Activations>({0, 0, 0}), m);
   }
 
   template <Duties kDuties>
   METHOD void run_round(int round, u32 stage, float global_scale, Sums& sums) {
     repeat<kSteps>([&]<int kStep>() INLINED {
       constexpr bool kLast = kStep == kSteps - 1;
-      if constexpr (kLast && kDuties.reads_next) {
-        pin_schedule();
-        await_copies<kDuties.later_rounds_in_flight * kCopies>();
-        barrier();
-      }
+      constexpr bool kHasNext = !kLast || kDuties.reads_next;
+      const Position now = {round, stage, kStep};
+      const Position then = kLast ? Position{round + 1, following(stage), 0} : Position{round, stage, kStep + 1};
       Slabs next;
       const auto chore = [&]<int kSlot>() INLINED {
         pin_schedule();
-        if constexpr (!kLast) read_share<kSlot>(next, round, stage, kStep + 1);
-        if constexpr (kLast && kDuties.reads_next) read_share<kSlot>(next, round + 1, following(stage), 0);
+        if constexpr (kLast && kHasNext) turn_over<kSlot, kDuties>();
+        if constexpr (kSlot % kFragmentsN == 0) read_activations<kSlot / kFragmentsN, kHasNext>(next, now, then);
+        if constexpr (kHasNext) read_weights<kSlot>(next, then);
         if constexpr (kLast && kDuties.copies) copy_share<kSlot, kDuties.copies_ragged>(round + kStages, stage);
       };
       const int k = round_k(tile_, round) + wave_.first_k() + kStep * kStepK;
       multiply_step<kDuties.multiplies_ragged>(slabs_, k, global_scale, sums, chore);
-      if constexpr (!kLast || kDuties.reads_next) slabs_ = next;
+      if constexpr (kHasNext) slabs_ = next;
     });
   }
 
@@ -69,44 +76,79 @@ class LdsPipeline {
  private:
   static constexpr int kFilledRounds = lesser(kStages, kRounds);
 
+  struct Position {
+    int round;
+    u32 stage;
+    int step;
+  };
+
+  template <int kPending>
+  DEVICE void meet() {
+    await_copies<kPending>();
+    barrier();
+  }
+
+  // In a round's last step, an operand moves on to the next round's stage. Weights are copied ahead of activations.
+  template <int kSlot, Duties kDuties>
+  DEVICE void turn_over() {
+    constexpr int kLater = kDuties.later_rounds_in_flight * kCopies;
+    if constexpr (kSlot == 0) meet<kLater + (kStaggered ? kCopies - kWeightCopies : 0)>();
+    if constexpr (kStaggered && kSlot == kActivationsTurn) meet<kLater + (kDuties.copies ? kWeightCopies : 0)>();
+  }
+
   template <int kCopy, bool kMayOverrun>
   METHOD void copy(int round, u32 stage) const {
     const u32 weights = lds_address(lds_) + stage * kStageBytes;
-    if constexpr (kCopy < Staged<Weights>::kCopies) {
+    if constexpr (kCopy < kWeightCopies) {
       weights_.issue<kCopy, kMayOverrun>(round_k(tile_, round), weights);
     } else {
-      activations_.issue<kCopy - Staged<Weights>::kCopies, kMayOverrun>(round_k(tile_, round),
-                                                                        weights + Staged<Weights>::kBytes);
+      activations_.issue<kCopy - kWeightCopies, kMayOverrun>(round_k(tile_, round), weights + Staged<Weights>::kBytes);
     }
+  }
+
+  // Copies are spread evenly over the slots in which their stage is free.
+  CONSTEXPR int copies_before(int slot) {
+    if (!kStaggered) return ceil_div(slot * kCopies, kSlots);
+    if (slot <= kActivationsTurn)
+      return lesser(ceil_div(2 * slot * kWeightCopies, greater(kActivationsTurn, 1)), kWeightCopies);
+    return kWeightCopies + ceil_div((slot - kActivationsTurn) * (kCopies - kWeightCopies), kSlots - kActivationsTurn);
   }
 
   template <int kSlot, bool kMayOverrun>
   METHOD void copy_share(int round, u32 stage) const {
-    constexpr int kFirst = ceil_div(kSlot * kCopies, kSlots), kEnd = ceil_div((kSlot + 1) * kCopies, kSlots);
-    repeat<kEnd - kFirst>([&]<int kIndex>() INLINED { copy<kFirst + kIndex, kMayOverrun>(round, stage); });
+    constexpr int kFirst = copies_before(kSlot);
+    repeat<copies_before(kSlot + 1) - kFirst>([&]<int kIndex>()
+                                                  INLINED { copy<kFirst + kIndex, kMayOverrun>(round, stage); });
   }
 
-  // A fragment of A is read once its predecessor's registers are free; the last cannot wait for that. All weights are
-  // needed when the next step starts, so they are read in the first half of this one.
-  template <int kSlot>
-  METHOD void read_share(Slabs& slabs, int round, u32 stage, int step) const {
-    const u8* const weights = lds_ + stage * kStageBytes;
-    if constexpr (kSlot % kFragmentsN == 0) {
-      constexpr int kM = kSlot / kFragmentsN;
-      const auto activations = source<Activations>(weights + Staged<Weights>::kBytes, round, step);
-      if constexpr (kM > 0) slabs.a.load(activations, kM - 1);
-      if constexpr (kM == kFragmentsM - 1) slabs.a.load(activations, kM);
+  // Runs ahead of the MFMAs of fragment kM. Without kStaggered, a fragment is read once its predecessor's registers
+  // are free; the last cannot wait for that.
+  template <int kM, bool kHasNext>
+  METHOD void read_activations(Slabs& next, const Position& now, const Position& then) {
+    if constexpr (kM + kReadAhead < kFragmentsM) {
+      slabs_.a.load(source<Activations>(now), kM + kReadAhead);
+    } else if constexpr (kHasNext && kStaggered) {
+      next.a.load(source<Activations>(then), kM + kReadAhead - kFragmentsM);
+    } else if constexpr (kHasNext) {
+      if constexpr (kM > 0) next.a.load(source<Activations>(then), kM - 1);
+      if constexpr (kM == kFragmentsM - 1) next.a.load(source<Activations>(then), kM);
     }
+  }
+
+  // All weights are needed when the next step starts, so they are read in the first half of this one.
+  template <int kSlot>
+  METHOD void read_weights(Slabs& next, const Position& then) const {
     constexpr int kPeriod = ceil_div(kFragmentsM, 2);
     if constexpr (kSlot % kPeriod == kPeriod / 2 && kSlot / kPeriod < kFragmentsN) {
-      slabs.b.load(source<Weights>(weights, round, step), kSlot / kPeriod);
+      next.b.load(source<Weights>(then), kSlot / kPeriod);
     }
   }
 
   template <typename Side>
-  METHOD typename Staged<Side>::Step source(const u8* part, int round, int step) const {
-    return {part, static_cast<u32>(Side::first_row(wave_)), static_cast<u32>(round_k(tile_, round)),
-            static_cast<u32>(wave_.first_k() + step * kStepK)};
+  METHOD typename Staged<Side>::Step source(const Position& at) const {
+    const u8* const part = lds_ + at.stage * kStageBytes + (__is_same(Side, Weights) ? 0 : Staged<Weights>::kBytes);
+    return {part, static_cast<u32>(Side::first_row(wave_)), static_cast<u32>(round_k(tile_, at.round)),
+            static_cast<u32>(wave_.first_k() + at.step * kStepK)};
   }
 
   Staged<Weights> weights_;
@@ -128,7 +170,7 @@ KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
 
   LdsPipeline pipeline(args, tile, wave, lds);
   pipeline.fill();
-  const Epilogue epilogue(args, tile.batch);
+  const Epilogue epilogue = prepare_finish(args, tile);
   const float global_scale = quantiser_global_scale(args);
   Sums sums = {};
   pipeline.read_first_step();

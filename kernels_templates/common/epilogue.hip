@@ -23,7 +23,12 @@ class Epilogue {
       : args_(args),
         c_(args.c + batch * args.c_batch_stride),
         sum_scale_(sum_scale),
-        alpha_(args.alpha_device ? args.alpha * *args.alpha_device : args.alpha) {}
+        alpha_(args.alpha_device ? args.alpha * *args.alpha_device : args.alpha) {
+#ifdef __AMDGCN__
+    // The compiler would load these arguments just ahead of the first store, and wait for them there.
+    asm volatile("" ::"s"(c_), "s"(args.c_row_stride), "s"(args.bias), "s"(args.bias_dtype));
+#endif
+  }
 
   // Writes row m from column n, a multiple of 4, as far as the output reaches.
   METHOD void store(int m, int n, Quad sums) const {

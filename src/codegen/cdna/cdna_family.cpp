@@ -131,7 +131,7 @@ std::vector<Config> CdnaFamily::propose(const Problem& problem, const Target& ta
   for (auto& [cost, config] : best) {
     configs.push_back(config);
     for (const ExtraKnob& knob : extra_knobs()) {
-      configs.emplace_back(config).set_extra(knob.name, 1);
+      if (knob.name == kXcdKnob.name || knob.name == kStreamKnob.name) configs.emplace_back(config).set_extra(knob.name, 1);
     }
   }
   return configs;

@@ -6,7 +6,9 @@
 
 namespace fp4jit::cdna {
 
+// These change only how caches are used, so propose() tries them on the variants that it keeps.
 inline constexpr ExtraKnob kXcdKnob{"xcd", 1};
+inline constexpr ExtraKnob kStreamKnob{"stream", 1};
 
 // What a family's way of loading takes and gives, for one workgroup.
 struct Pipeline {

@@ -8,7 +8,6 @@
 namespace fp4jit::cdna {
 namespace {
 
-constexpr ExtraKnob kStreamKnob{"stream", 1};
 constexpr std::array kKnobs{kXcdKnob, kStreamKnob};
 
 class Direct final : public CdnaFamily {

@@ -9,8 +9,12 @@
 namespace fp4jit::cdna {
 namespace {
 
-constexpr std::array kKnobs{kXcdKnob};
-constexpr int kUnitRows = 32;  // of the aiter scale layout
+constexpr ExtraKnob kStaggerKnob{"stagger", 1};
+constexpr std::array kKnobs{kXcdKnob, kStaggerKnob};
+constexpr int kStaggeredFragments = 3;  // of A, that a wave holds at once
+constexpr int kUnitRows = 32;           // of the aiter scale layout
+
+bool is_staggered(const Config& config) { return config.extra(kStaggerKnob.name) != 0; }
 
 // One round's copies into LDS, as kernels_templates/cdna/images.hip lays them out.
 struct Stage {
@@ -59,6 +63,9 @@ class Tiled final : public CdnaFamily {
     if (const int most = std::max(partition.rounds, 2); config.stages < 2 || config.stages > most) {
       return fmt::format("stages must be from 2 to {} for this slice of K", most);
     }
+    if (is_staggered(config) && partition.a.fragments <= kStaggeredFragments) {
+      return fmt::format("stagger needs more than {} rows of A per wave", kStaggeredFragments * kFragmentRows);
+    }
     constexpr int kMaxCount = 63;
     if (const int copies = stage_of(variant, partition).copies * (config.stages - 1); copies > kMaxCount) {
       return fmt::format("a wave would have to count {} copies in flight, and can count {}", copies, kMaxCount);
@@ -71,20 +78,22 @@ class Tiled final : public CdnaFamily {
     const Stage stage = stage_of(variant, partition);
     const int a = partition.slab_registers(partition.a);
     const int b = partition.slab_registers(partition.b);
-    return {.registers = a + (a / partition.a.fragments) + (2 * b) + (2 * stage.copies),
+    const bool staggered = is_staggered(variant.config);
+    const int held = staggered ? kStaggeredFragments + 1 : partition.a.fragments + 1;
+    return {.registers = (held * a / partition.a.fragments) + (2 * b) + (2 * stage.copies),
             .lds_bytes = stages * stage.bytes,
             .unrolled_rounds = std::min(partition.rounds, stages + 2),
             .instructions_per_step = ((a + b) / 3) + (4 * stage.copies / partition.steps),
-            .rounds_in_flight = stages - 0.5};
+            .rounds_in_flight = stages - (staggered ? 0.75 : 1)};
   }
 
-  void emit_pipeline(const Variant& /*variant*/, SourceBuilder& source) const override {
-    source.include("cdna/tiled.hip");
+  void emit_pipeline(const Variant& variant, SourceBuilder& source) const override {
+    source.constant("kStaggered", is_staggered(variant.config)).include("cdna/tiled.hip");
   }
 
   [[nodiscard]] std::vector<Config> tilings(const Problem& problem) const override {
-    constexpr std::array<std::array<int, 3>, 8> kWaves{
-        {{2, 2, 1}, {1, 4, 1}, {4, 1, 1}, {2, 4, 1}, {4, 2, 1}, {2, 1, 2}, {1, 1, 4}, {1, 2, 4}}};
+    constexpr std::array<std::array<int, 3>, 10> kWaves{
+        {{2, 2, 1}, {1, 4, 1}, {4, 1, 1}, {2, 4, 1}, {4, 2, 1}, {1, 8, 1}, {2, 2, 2}, {2, 1, 2}, {1, 1, 4}, {1, 2, 4}}};
     std::vector<Config> configs;
     for (const int tile_m : {16, 32, 64, 128, 192, 256}) {
       if (tile_m > kUnitRows && tile_m >= 2 * problem.m) break;
@@ -100,6 +109,9 @@ class Tiled final : public CdnaFamily {
                                .waves_n = waves_n,
                                .waves_k = waves_k,
                                .extras = {}});
+            Config staggered = configs.back();
+            staggered.set_extra(kStaggerKnob.name, 1);
+            configs.push_back(staggered);
           }
         }
       }
