@@ -47,6 +47,15 @@ using Graphs = Registry<Graph>;
 std::mutex capture_mutex;
 
 std::shared_ptr<Stream> stream_of(hipStream_t handle) {
+  if (handle == hipStreamPerThread) {
+    thread_local std::array<std::shared_ptr<Stream>, kDevices> own;
+    std::shared_ptr<Stream>& stream = own[this_thread().device];
+    if (!stream) {
+      stream = std::make_shared<Stream>();
+      stream->device = this_thread().device;
+    }
+    return stream;
+  }
   if (handle != nullptr) return Streams::instance().get(handle);
   static auto* const defaults = new std::array{std::make_shared<Stream>(), std::make_shared<Stream>()};
   return defaults->at(this_thread().device);
