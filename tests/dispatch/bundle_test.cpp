@@ -1,0 +1,102 @@
+#include <catch2/catch.hpp>
+
+#include "core/files.hpp"
+#include "fixture.hpp"
+
+using namespace fp4jit;
+using namespace fp4jit::test;
+using Catch::Contains;
+namespace fs = std::filesystem;
+
+namespace {
+
+// A bundle of two entries with one kernel, and the options of a machine that has only that.
+struct Bundled : Fixture {
+  Bundled() {
+    Entry retired = entry_for(small_problem(3), config);
+    retired.config.family = "retired";
+    const std::string tuned =
+        database("tuned.json", {entry_for(small_problem(8), config), entry_for(small_problem(16), config), retired});
+    summary = precompile({.databases = {tuned}, .arch = arch, .folder = folder / "made"});
+    fs::rename(folder / "made", bundle);
+    options.databases = {bundle};
+    options.no_compile = true;
+  }
+
+  const std::string arch = device().info().target.arch;
+  const Config config = scratch_config(small_problem());
+  const fs::path bundle = folder / "moved";
+  BundleSummary summary;
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(Bundled, "a bundle serves its shapes where no compile is allowed") {
+  CHECK(summary.entries == 2);
+  CHECK(summary.kernels == 1);
+  REQUIRE(summary.skipped.size() == 1);
+  CHECK_THAT(summary.skipped[0], Contains("retired"));
+
+  const bool by_environment = GENERATE(false, true);
+  const ScopedVariable listed("FP4JIT_DB", by_environment ? bundle : "");
+  if (by_environment) options.databases.clear();
+  const Handle handle(options);
+  for (const std::int64_t m : {8, 16}) {
+    CHECK(handle.prepare(small_problem(m)).explanation().origin == Origin::exact);
+    CHECK(Product(small_problem(m)).fault_of_call(handle, stream) == "");
+  }
+  CHECK_THROWS_WITH(handle.prepare({.m = 16, .n = 64, .k = 2048}), Contains("16x64x2048") && Contains("precompile"));
+}
+
+TEST_CASE_METHOD(Bundled, "a bundle serves with no compiler at all, and lends its kernels to other M") {
+  // The simulator keeps the shared compiler, to decode with; this makes that one find hipRTC first.
+  REQUIRE(Product(small_problem(16)).fault_of_call(open(), stream) == "");
+  watched->loads = 0;
+  const ScopedVariable no_hiprtc("FP4JIT_HIPRTC_DIR", folder / "nothing");
+  const ScopedVariable no_clang("FP4JIT_CLANG", std::nullopt);
+  // NVRTC is on the loader's path and cannot be hidden.
+  const auto absent =
+      std::make_shared<Compiler>(CompilerOptions{.cache_dir = options.cache_dir,
+                                                 .forbid_compiles = device().info().target.vendor == Vendor::nvidia,
+                                                 .bundles = {bundle}});
+  const Handle handle = open(absent);
+  CHECK(Product(small_problem(16)).fault_of_call(handle, stream) == "");
+
+  const std::string warnings = standard_error_of([&] {
+    handle.warm_up(small_problem(250), 200, stream);
+    CHECK(Product(small_problem(200)).fault_of_call(handle, stream) == "");
+    CHECK(handle.prepare(small_problem(200)).explanation().config == to_string(config));
+  });
+  CHECK(occurrences(warnings, "in place of") ==
+        (handle.explain(small_problem(200)).config == to_string(config) ? 0 : 1));
+  CHECK(watched->loads == 1);
+}
+
+TEST_CASE_METHOD(Bundled, "a bundle from another release is reported as stale, and its entries are compiled") {
+  write_atomically(bundle / (arch + ".manifest"), GENERATE("fp4jit bundle 1\nkernels 0\n", "fp4jit bundle 2\n"));
+  fs::remove_all(bundle / "code");
+  const std::string warnings = standard_error_of([&] {
+    const Handle handle = open();
+    CHECK(handle.explain(small_problem()).origin == Origin::exact);
+    CHECK(Product(small_problem()).fault_of_call(handle, stream) == "");
+  });
+  CHECK(occurrences(warnings, "stale") == 1);
+}
+
+TEST_CASE_METHOD(Bundled, "damaged code in a bundle is never loaded") {
+  const fs::path code = files_in(bundle / "code").at(0);
+  std::string bytes = read_file(code, 1 << 24);
+  bytes[bytes.size() / 2] ^= 1;
+  write_atomically(code, bytes);
+  const std::string warnings = standard_error_of(
+      [&] { CHECK_THROWS_WITH(Handle(options).prepare(small_problem()), Contains("FP4JIT_NO_COMPILE")); });
+  CHECK_THAT(warnings, Contains(code) && Contains("damaged"));
+}
+
+TEST_CASE_METHOD(Fixture, "precompile refuses what would give an empty bundle") {
+  const std::string empty = database("empty.json", {});
+  CHECK_THROWS_WITH(precompile({.databases = {empty}, .arch = "gfx950", .folder = folder / "out"}),
+                    Contains("no usable entry"));
+  CHECK_THROWS_WITH(precompile({.databases = {empty}, .arch = "gfx999", .folder = folder / "out"}), Contains("gfx999"));
+  CHECK_FALSE(exists(folder / "out"));
+}
