@@ -31,7 +31,7 @@ find_package(nlohmann_json 3.10 REQUIRED)
 include(tools/cmake/vendors.cmake)
 
 add_subdirectory(src)
-foreach(tool worker sim cli)
+foreach(tool worker sim cli bench)
   if(EXISTS ${PROJECT_SOURCE_DIR}/tools/${tool}/CMakeLists.txt)
     add_subdirectory(tools/${tool})
   endif()

@@ -1,0 +1,2 @@
+add_executable(dispatch_overhead dispatch_overhead.cpp)
+target_link_libraries(dispatch_overhead PRIVATE fp4jit_internal)

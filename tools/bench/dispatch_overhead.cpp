@@ -1,0 +1,129 @@
+// Measures the host time that a warm call adds to its bare launches.
+//
+//   dispatch_overhead [DEVICE]        default: the current GPU, else the simulator
+//
+// "launched" hands every launch to the driver. "dropped" does all but that, which takes the driver's noise out of the
+// difference. The simulator computes within its launch call, so it has the second figure alone.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <deque>
+
+#include "codegen/generate.hpp"
+#include "codegen/variants.hpp"
+#include "core/problem.hpp"
+#include "device/forwarding_device.hpp"
+#include "device/owned_stream.hpp"
+#include "dispatch/dispatcher.hpp"
+#include "kernel/workload.hpp"
+
+namespace fp4jit {
+namespace {
+
+constexpr int kRounds = 501;
+constexpr int kCallsPerRound = 100;  // too few to fill the driver's queue, which would make a launch wait
+
+class Tap final : public ForwardingDevice {
+ public:
+  using ForwardingDevice::ForwardingDevice;
+
+  void launch(const Launch& launch, Stream stream) override {
+    if (recording_) {
+      const auto& arguments = arguments_.emplace_back(launch.arguments.begin(), launch.arguments.end());
+      recorded_.emplace_back(launch).arguments = arguments;
+    }
+    if (!dropping) ForwardingDevice::launch(launch, stream);
+  }
+
+  std::vector<Launch> record(const std::function<void()>& call) {
+    recording_ = true;
+    call();
+    recording_ = false;
+    return std::exchange(recorded_, {});
+  }
+
+  bool dropping = false;
+
+ private:
+  bool recording_ = false;
+  std::vector<Launch> recorded_;
+  std::deque<std::vector<std::byte>> arguments_;
+};
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
+// Rounds of the two take turns, so that drift cancels in each pair.
+void compare(Tap& tap, Stream stream, const std::string& name, const std::function<void()>& call) {
+  const auto nanoseconds = [&](const std::function<void()>& work) {
+    tap.synchronize(stream);
+    const auto start = std::chrono::steady_clock::now();
+    for (int index = 0; index < kCallsPerRound; ++index) work();
+    return std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count() / kCallsPerRound;
+  };
+  call();
+  const std::vector<Launch> launches = tap.record(call);
+  std::vector<double> bare;
+  std::vector<double> added;
+  for (int round = 0; round < kRounds; ++round) {
+    bare.push_back(nanoseconds([&] {
+      for (const Launch& launch : launches) tap.launch(launch, stream);
+    }));
+    added.push_back(nanoseconds(call) - bare.back());
+  }
+  tap.synchronize(stream);
+  fmt::print("{:<26} {:<9} {:>8} {:>9.0f} {:>9.0f}\n", name, tap.dropping ? "dropped" : "launched", launches.size(),
+             median(bare), median(added));
+}
+
+std::string first_config(const Problem& problem, const Target& target, bool with_scratch) {
+  for (Config config : candidates(problem, target)) {
+    if (with_scratch) config.split_k = 2;
+    if (why_illegal(problem, config, target)) continue;
+    const bool needs_scratch = plan_launch(problem, config, target).workspace_bytes(problem.m, problem.l) != 0;
+    if (needs_scratch == with_scratch) return to_string(config);
+  }
+  throw std::runtime_error("the problem has no such variant");
+}
+
+void run(const std::string& id) {
+  const auto compiler = std::make_shared<Compiler>();
+  const auto tap = std::make_shared<Tap>(open_device(id, compiler));
+  const Handle handle = Internals::handle({}, tap, compiler);
+  const Problem problem{.m = 16, .n = 256, .k = 1024};
+  const Workload workload(*tap, *compiler, problem);
+  const Arguments arguments = workload.arguments();
+  const OwnedStream own(*tap);
+  const Stream stream = own.get();
+
+  fmt::print("{} on {} ({})\n{:<36} {:>8} {:>9} {:>9}\n", describe(problem), tap->info().id, tap->info().name, "call",
+             "launches", "bare ns", "added ns");
+  for (const bool dropping : {false, true}) {
+    if (!dropping && tap->info().simulated) continue;
+    tap->dropping = dropping;
+    const bool gemm_has_scratch = handle.prepare(problem).workspace_bytes() != 0;
+    compare(*tap, stream, gemm_has_scratch ? "gemm, with scratch" : "gemm",
+            [&] { handle.gemm(problem, arguments, stream); });
+    for (const bool with_scratch : {false, true}) {
+      const Plan plan = handle.prepare(problem, {.config = first_config(problem, tap->info().target, with_scratch)});
+      compare(*tap, stream, with_scratch ? "Plan::run, with scratch" : "Plan::run",
+              [&] { plan.run(problem.m, arguments, stream); });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace fp4jit
+
+int main(int argc, char** argv) {
+  try {
+    fp4jit::run(argc > 1 ? argv[1] : fp4jit::current_gpu().value_or("sim"));
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "dispatch_overhead: %s\n", error.what());
+    return 1;
+  }
+}
