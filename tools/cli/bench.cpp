@@ -1,11 +1,13 @@
 #include <optional>
 
+#include "aiter.hpp"
 #include "codegen/generate.hpp"
 #include "codegen/variants.hpp"
 #include "commands.hpp"
 #include "core/error.hpp"
 #include "core/names.hpp"
 #include "core/problem.hpp"
+#include "counters.hpp"
 #include "db/entry_json.hpp"
 #include "dispatch/dispatcher.hpp"
 #include "inputs.hpp"
@@ -22,6 +24,13 @@ struct Row {
   Problem problem;
   std::string config;
   Measurement result;
+  std::optional<sim::Counters> counters;
+};
+
+// A problem's rows, and aiter's beside them, with its kernel's name for a config.
+struct Comparison {
+  std::vector<Row> rows;
+  std::optional<Row> aiter;
 };
 
 // Fills the compiler's cache. A failure shows when the variant's turn comes.
@@ -50,6 +59,7 @@ Row bench_one(const Handle& handle, Rig& rig, const Problem& problem, const std:
       row.result = {Outcome::wrong, 0, std::move(*fault)};
     } else if (!check_only) {
       row.result = rig.time(contestant, {.replays = kReplays});
+      row.counters = last_counters(Internals::dispatcher(handle).device());
     }
   } catch (const Error& error) {
     row.result = {error.code() == ErrorCode::compiler ? Outcome::compile_failed : Outcome::faulted, 0, error.what()};
@@ -57,24 +67,55 @@ Row bench_one(const Handle& handle, Rig& rig, const Problem& problem, const std:
   return row;
 }
 
-std::string row_json(const Row& row, const DeviceInfo& device) {
+Row bench_aiter(const AiterBench& aiter, const Device& device, const Problem& problem, bool check_only) {
+  const auto [kernel, result] = aiter.run(problem, check_only);
+  return {aiter_problem(problem.m, problem.n, problem.k), kernel, result,
+          result.us != 0 ? last_counters(device) : std::nullopt};
+}
+
+void add_result(JsonObject& object, const std::string& prefix, const Row& row) {
+  object.add(prefix + "outcome", name_of(row.result.outcome));
+  if (row.result.outcome != Outcome::ok) object.add(prefix + "error", row.result.error);
+  row.result.us == 0 ? object.add_json(prefix + "us", "null") : object.add(prefix + "us", row.result.us);
+  if (row.counters) object.add_json(prefix + "counters", counters_json(*row.counters));
+}
+
+std::string row_json(const Row& row, const std::optional<Row>& aiter, const DeviceInfo& device) {
   JsonObject object = key_object(key_of(row.problem, device));
-  object.add("config", row.config).add("outcome", name_of(row.result.outcome));
-  if (row.result.outcome != Outcome::ok) object.add("error", row.result.error);
-  if (row.result.us == 0) return object.add_json("us", "null").text();
-  object.add("us", row.result.us).add("source", name_of(time_source_of(device)));
+  add_result(object.add("config", row.config), "", row);
+  if (aiter) add_result(object.add("aiter_kernel", aiter->config), "aiter_", *aiter);
+  if (row.result.us == 0 && (!aiter || aiter->result.us == 0)) return object.text();
+  object.add("source", name_of(time_source_of(device)));
   return object.add("roofline_us", roofline_us(row.problem, device.target)).text();
 }
 
-void print_table(const std::vector<Row>& rows, const DeviceInfo& device) {
+void print_json(const std::vector<Comparison>& comparisons, const DeviceInfo& device) {
+  std::vector<std::string> objects;
+  for (const auto& [rows, aiter] : comparisons) {
+    for (const Row& row : rows) objects.push_back(row_json(row, aiter, device));
+    if (rows.empty() && aiter) {
+      objects.push_back(row_json({aiter->problem, "", {aiter->result.outcome, 0, aiter->result.error}}, aiter, device));
+    }
+  }
+  print_json_array(objects);
+}
+
+void print_table(const std::vector<Comparison>& comparisons, const DeviceInfo& device) {
   TextTable table({"op", "shape", "fields", "result", time_heading(time_source_of(device)), "of roofline", "config"});
-  for (const auto& [problem, config, result] : rows) {
+  std::string reasons;
+  const auto add = [&](const Row& row, const std::string& label) {
+    const auto& [problem, config, result, counters] = row;
     const bool timed = result.us != 0;
     table.add({std::string(name_of(problem.op)), shape_text(problem), fields_text(problem),
                std::string(name_of(result.outcome)), timed ? time_text(result.us) : "-",
-               timed ? fmt::format("{:.0f}%", 100 * roofline_us(problem, device.target) / result.us) : "-", config});
+               timed ? fmt::format("{:.0f}%", 100 * roofline_us(problem, device.target) / result.us) : "-", label});
+    if (counters) reasons += fmt::format("\n{} with {}\n{}", describe(problem), printable(label), counters_text(*counters));
+  };
+  for (const auto& [rows, aiter] : comparisons) {
+    for (const Row& row : rows) add(row, row.config);
+    if (aiter) add(*aiter, "aiter's " + aiter->config);
   }
-  print(fmt::format("{} ({}, {})\n{}", device.name, device.id, device.target.arch, table.text()));
+  print(fmt::format("{} ({}, {})\n", device.name, device.id, device.target.arch) + table.text() + reasons);
 }
 
 }  // namespace
@@ -89,35 +130,38 @@ int run_bench(const BenchFlags& flags) {
     configs.push_back(parse_config(text));
     for (const Problem& problem : problems) require_legal(problem, configs.back(), device.target);
   }
+  std::optional<AiterBench> aiter;
+  if (!flags.aiter_folder.empty()) {
+    aiter.emplace(dispatcher.device(), dispatcher.compiler(), flags.aiter_folder, flags.aiter_kernel);
+    for (const Problem& problem : problems) aiter->require_supported(problem);
+  }
 
-  std::vector<Row> rows;
   int status = kDone;
+  bool device_lost = false;
+  const auto judged = [&](Row row) {
+    if (row.result.outcome == Outcome::ok) return row;
+    say(fmt::format("{} with {}: {}", describe(row.problem), row.config, row.result.error));
+    status = kFailed;
+    device_lost = row.result.outcome == Outcome::faulted && !device.simulated;
+    return row;
+  };
+  std::vector<Comparison> comparisons;
   for (const Problem& problem : problems) {
-    compile_ahead(problem, configs, dispatcher);
-    Rig rig(dispatcher.device(), dispatcher.compiler(), problem);
-    bool device_lost = false;
-    for (const std::string& config : configs.empty() ? std::vector<std::string>{""} : flags.configs) {
-      const Row& row = rows.emplace_back(bench_one(handle, rig, problem, config, flags.check_only));
-      if (row.result.outcome == Outcome::ok) continue;
-      say(fmt::format("{} with {}: {}", describe(problem), row.config, row.result.error));
-      status = kFailed;
-      device_lost = row.result.outcome == Outcome::faulted && !device.simulated;
-      if (device_lost) break;
+    Comparison& comparison = comparisons.emplace_back();
+    if (!flags.aiter_only) {
+      compile_ahead(problem, configs, dispatcher);
+      Rig rig(dispatcher.device(), dispatcher.compiler(), problem);
+      for (const std::string& config : configs.empty() ? std::vector<std::string>{""} : flags.configs) {
+        if (!device_lost) comparison.rows.push_back(judged(bench_one(handle, rig, problem, config, flags.check_only)));
+      }
     }
+    if (aiter && !device_lost) comparison.aiter = judged(bench_aiter(*aiter, dispatcher.device(), problem, flags.check_only));
     if (device_lost) {
       say("the rest is skipped, since a fault ends a process's use of a GPU; `tune --config` survives faults");
       break;
     }
   }
-
-  if (flags.json) {
-    std::vector<std::string> objects;
-    objects.reserve(rows.size());
-    for (const Row& row : rows) objects.push_back(row_json(row, device));
-    print_json_array(objects);
-  } else {
-    print_table(rows, device);
-  }
+  flags.json ? print_json(comparisons, device) : print_table(comparisons, device);
   return status;
 }
 

@@ -56,6 +56,9 @@ struct BenchFlags {
   std::string device = "auto";
   std::vector<std::string> databases;
   std::vector<std::string> configs;
+  std::string aiter_folder;
+  std::string aiter_kernel;
+  bool aiter_only = false;
   bool check_only = false;
   bool json = false;
 };
