@@ -1,7 +1,6 @@
 #include "harness.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <catch2/catch.hpp>
 #include <cmath>
 #include <set>
@@ -13,6 +12,8 @@
 #include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/names.hpp"
+#include "dispatch/dispatcher.hpp"
+#include "dispatch/parallel.hpp"
 #include "support/golden_products.hpp"
 
 namespace fp4jit::test {
@@ -29,16 +30,6 @@ struct {
 
 int cores() { return static_cast<int>(std::max(std::thread::hardware_concurrency(), 1U)); }
 
-void parallel_for(std::size_t count, const std::function<void(std::size_t)>& work) {
-  std::atomic<std::size_t> next = 0;
-  std::vector<std::jthread> threads(std::min<std::size_t>(count, cores()));
-  for (std::jthread& thread : threads) {
-    thread = std::jthread([&] {
-      for (std::size_t index = next++; index < count; index = next++) work(index);
-    });
-  }
-}
-
 // Each thread takes a share of the longer side.
 std::vector<Expected> parallel_reference(const Operands& operands) {
   const Problem& problem = operands.problem;
@@ -50,7 +41,7 @@ std::vector<Expected> parallel_reference(const Operands& operands) {
     outputs[problem.n > problem.m ? i % problem.n * shares / problem.n : i * shares / total].push_back(i);
   }
   std::vector<Expected> all(total);
-  parallel_for(shares, [&](std::size_t share) {
+  run_in_parallel(shares, shares, [&](std::size_t share) {
     const std::vector<Expected> some = reference(operands, outputs[share]);
     for (std::size_t i = 0; i < some.size(); ++i) all[outputs[share][i]] = some[i];
   });
@@ -156,7 +147,7 @@ void compile_ahead(const std::vector<std::string>& sources) {
   const std::set<std::string> distinct(sources.begin(), sources.end());
   const std::vector<std::string> queue(distinct.begin(), distinct.end());
   const Target& chip = target();
-  parallel_for(queue.size(), [&](std::size_t index) {
+  run_in_parallel(queue.size(), cores(), [&](std::size_t index) {
     try {
       compiler()->compile(queue[index], chip);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the case that needs this source reports it
@@ -200,6 +191,11 @@ void check_cases(const std::vector<Case>& cases) {
     Run run(spec);
     return run.judge(run.execute());
   });
+}
+
+const Handle& handle() {
+  static const Handle shared = Internals::handle({}, shared_device(), compiler());
+  return shared;
 }
 
 const Target& target() { return device().info().target; }

@@ -14,6 +14,7 @@
 
 #include "core/config.hpp"
 #include "core/reference.hpp"
+#include "fp4jit/fp4jit.hpp"
 #include "kernel/kernel.hpp"
 #include "placement.hpp"
 #include "support/devices.hpp"
@@ -62,6 +63,9 @@ void check_cases(const std::vector<Case>& cases);
 
 // Fills the compiler's cache, in parallel. Failures are left to whoever uses the source.
 void compile_ahead(const std::vector<std::string>& sources);
+
+// The public interface on the same device and compiler.
+const Handle& handle();
 
 const Target& target();
 bool on_gpu();

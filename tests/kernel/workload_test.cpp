@@ -119,6 +119,17 @@ TEST_CASE("A workload rotates copies of its weights", "[workload]") {
   CHECK_THROWS_WITH(Workload(device(), *compiler(), {.m = 1 << 22, .n = 1 << 22, .k = 64}), Contains("MiB"));
 }
 
+TEST_CASE("The tests' guards find a write before, between or after the rows of C", "[workload]") {
+  const PlacedOperands placed(device(), random_operands({.m = 2, .n = 4, .k = 32}, 1), {.c_row_gap = 2});
+  for (const int offset : {-1, 8, 18}) {
+    placed.poison();
+    CHECK(placed.output() == Bytes(16, kOutputPoison));
+    device().fill(static_cast<std::byte*>(placed.arguments().c) + offset, 0, 1, nullptr);
+    device().synchronize(nullptr);
+    CHECK_THROWS_WITH(placed.output(), Contains("1 bytes around"));
+  }
+}
+
 TEST_CASE("Dense operands and outputs reach beyond 2^31 bytes", "[offsets][large]") {
   if (!on_gpu() || device().info().memory_bytes < std::size_t{32} << 30) {
     WARN("skipped the large operands: they need a GPU with 32 GiB");
