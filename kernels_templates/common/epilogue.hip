@@ -62,6 +62,17 @@ class Epilogue {
     return pack(sums);
   }
 
+  // Whether store_plain() may stand in for store(): there is no bias, and every Quad is one aligned access.
+  METHOD bool is_plain() const {
+    return !kSwapped && kCompiledN % 4 == 0 && !args_.bias && rows_align_to(sizeof(Packed));
+  }
+
+  // For a Quad within the output.
+  METHOD void store_plain(int m, int n, Quad sums) const {
+    UNROLL for (int i = 0; i < 4; ++i) sums.value[i] = sums.value[i] * sum_scale_ * alpha_;
+    *reinterpret_cast<Packed*>(address(m, n)) = pack(sums);
+  }
+
   METHOD float bias_at(int n) const {
     if (args_.bias_dtype == static_cast<int>(DType::fp32)) return reinterpret_cast<const float*>(args_.bias)[n];
     const u32 bits = reinterpret_cast<const u16*>(args_.bias)[n];

@@ -56,14 +56,14 @@ DEVICE void mma(float* sums, const Words<4>& weights, u32 tokens_low, u32 tokens
 DEVICE void multiply_step(const LaneWeights (&weights)[kRowGroups], u8* image, Accumulators (&sums)[kRowGroups]) {
   const bool excess = has_excess(weights);
   UNROLL for (int half = 0; half < 2; ++half) {
-    WideWeights wide[kRowGroups];
-    widen_half(weights, half, excess, wide);
+    WideWord wide[kRowGroups][2];
+    widen(weights, 2 * half, excess, wide);
     UNROLL for (int atom = 0; atom < 2 * kPlanes; ++atom) {
       UNROLL for (int tokens = 0; tokens < kTokenGroups; ++tokens) {
         const Words<4> chunks = load_tokens(image + atom / 2 * kPlaneBytes, tokens, atom % 2, half);
         UNROLL for (int word = 0; word < 2; ++word) {
           UNROLL for (int group = 0; group < kRowGroups; ++group) {
-            mma(sums[group] + 4 * tokens, wide[group].operand[word][atom % 2], chunks[2 * word], chunks[2 * word + 1]);
+            mma(sums[group] + 4 * tokens, wide[group][word].operand[atom % 2], chunks[2 * word], chunks[2 * word + 1]);
           }
         }
       }
@@ -72,7 +72,7 @@ DEVICE void multiply_step(const LaneWeights (&weights)[kRowGroups], u8* image, A
 }
 
 extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) fp4jit_multiply(KERNEL_PARAMETERS) {
-  extern __shared__ __align__(128) u8 shared[];
+  u8* const shared = dynamic_shared_memory();
   const KernelArguments args = KERNEL_ARGUMENTS;
   const Tile tile = own_tile<kBand>(args);
   const Range slice = slice_steps<kSteps>(tile.slice);

@@ -6,14 +6,14 @@ extern "C" __global__ void __launch_bounds__(4 * kTileM) fp4jit_prepare(KERNEL_P
   const KernelArguments args = KERNEL_ARGUMENTS;
   const int step = group_x() % kSteps;
   const Tile tile = {static_cast<int>(group_x() / kSteps * kTileM), 0, static_cast<int>(group_y()), 0};
-  const EightRows rows(args, tile, step, thread_id() / 32 * 8);
+  const EightRows tokens(args, tile, step, thread_id() / 32 * 8);
   if constexpr (kOverlap != 0) {
     wait_for_predecessor();
     let_successor_start();
   }
-  rows.request(landed);
+  tokens.request(landed);
   commit_copies();
   const float global_scale = global_scale_if_used(args);
   wait_for_copies<0>();
-  rows.convert(landed, prepared_image(args, tile, step), global_scale);
+  tokens.convert(landed, prepared_image(args, tile, step), global_scale);
 }

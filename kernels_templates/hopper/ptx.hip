@@ -8,7 +8,17 @@ DEVICE u32 lane_id() { return static_cast<u32>(thread_id()) % 32; }
 // The broadcast tells the compiler that branches on the result are uniform.
 DEVICE u32 warp_id() { return __shfl_sync(kAllLanes, static_cast<u32>(thread_id()) / 32, 0); }
 
+// The same value, which the compiler must now keep in a register. It would otherwise derive it anew in every turn of a
+// loop.
+DEVICE u32 kept(u32 value) { return __shfl_sync(kAllLanes, value, lane_id()); }
+
 DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
+
+// In a cluster this address comes from a slow special register; the broadcast keeps that read out of loops.
+DEVICE u8* dynamic_shared_memory() {
+  extern __shared__ __align__(1024) u8 memory[];
+  return static_cast<u8*>(__cvta_shared_to_generic(__shfl_sync(kAllLanes, shared_address(memory), 0)));
+}
 
 template <typename T>
 DEVICE T& at(u8* address) {

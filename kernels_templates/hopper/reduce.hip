@@ -1,6 +1,6 @@
 // From the warps' accumulators to the output. Sums are added in a fixed order: by slice, then by warp.
-// A fragment is 16 rows by 8 tokens, one Quad a lane. In a cluster each workgroup owns every kRanks-th fragment, and
-// the others write their share of it straight into the owner's shared memory.
+// A fragment is 8 tokens by 16 rows, one Quad a lane; fragments are numbered along the rows first. In a cluster each
+// workgroup owns a stretch of them, and the others send their share of it straight into the owner's shared memory.
 #pragma once
 #include "common/split_k.hip"
 #include "hopper/steps.hip"
@@ -9,10 +9,15 @@
 using Accumulators = float[4 * kTokenGroups];
 
 class Reduction {
-  static constexpr int kRanks = CLUSTER_SIZE;
-  static constexpr int kParts = kRanks * kWavesK;
-  static constexpr int kFragments = kTileN / 16 * kTokenGroups;
-  static constexpr int kOwnedQuads = 32 * ceil_div(kFragments, kRanks);
+  static constexpr u32 kRanks = CLUSTER_SIZE;
+  static constexpr u32 kParts = kRanks * kWavesK;
+  static constexpr u32 kFragmentsAcross = kTileN / 16;
+  static constexpr u32 kFragments = kFragmentsAcross * kTokenGroups;
+  static constexpr u32 kOwned = ceil_div(kFragments, kRanks);
+  static constexpr u32 kOwnedQuads = 32 * kOwned;
+  static constexpr u32 kTokens = lesser(kTileM, 8);  // of a fragment
+  // Neighbouring threads finish one token of this many fragments, which makes the stores long.
+  static constexpr u32 kRun = kOwned % 8 == 0 ? 8 : kOwned % 4 == 0 ? 4 : kOwned % 2 == 0 ? 2 : 1;
   // Sums that are too large for a place of their own overwrite the operands.
   static constexpr bool kOverwritesOperands = kSumsOffset == 0;
   static_assert(kSumsOffset + kParts * kOwnedQuads * sizeof(Quad) <= kControlOffset);
@@ -24,12 +29,11 @@ class Reduction {
         tile_(tile),
         quads_(reinterpret_cast<Quad*>(shared + kSumsOffset)),
         verdict_(reinterpret_cast<u32*>(shared + kVerdictOffset)),
-        arrivals_{shared_address(shared + kSumsBarrierOffset)},
-        tokens_(lesser(kTileM, rows_m(args) - tile.m)) {
+        arrivals_{shared_address(shared + kSumsBarrierOffset)} {
     if constexpr (kRanks > 1) {
       if (thread_id() == 0) {
         arrivals_.initialise(1);
-        arrivals_.arrive_and_expect(bytes_owed());
+        arrivals_.arrive_and_expect(owned_fragments() * kParts * 4 * kTokens * sizeof(Quad));
       }
       // Sums with a place of their own can be sent as soon as every peer has come this far.
       if constexpr (!kOverwritesOperands) cluster_arrive();
@@ -41,26 +45,34 @@ class Reduction {
     deposit(sums, wave_n, wave_k);
     wait_for_deposits();
 
-    const auto store = [&](int token, int n, const Quad& total) {
-      epilogue.store(tile_.m + token, tile_.n + n, total);
-    };
     if constexpr (kSplitK == kRanks) {
-      for_owned_quads([&](int quad, int token, int n) { store(token, n, add_parts(quad)); });
+      write_outputs(epilogue, [&](const Output& output) { return add_parts(output); });
     } else {
       const SplitK split(args_, tile_);
-      for_owned_quads([&](int quad, int token, int n) { split.put((token * kTileN + n) / 4, add_parts(quad)); });
+      for_own_outputs<2>([&](const Output& output) { split.put(output.in_tile(), add_parts(output)); });
       if (!split.arrive_last(thread_id() == 0, verdict_, [] { sync_first_threads<kMathThreads>(); })) return;
-      for_owned_quads([&](int, int token, int n) { store(token, n, split.total((token * kTileN + n) / 4)); });
+      write_outputs(epilogue, [&](const Output& output) { return split.total(output.in_tile()); });
     }
   }
 
  private:
-  METHOD int rank() const { return kRanks > 1 ? tile_.slice : 0; }
-  DEVICE int lane_token() { return lane_id() % 4 * 2 + lane_id() / 4 % 2; }
+  // Four adjacent rows of one token, counted within the tile.
+  struct Output {
+    int token;
+    int n;
+    u32 place;
 
-  METHOD u32 bytes_owed() const {
-    const u32 fragments = (kFragments - rank() + kRanks - 1u) / kRanks;
-    return fragments * kParts * (4 * lesser(kTileM, 8)) * sizeof(Quad);
+    METHOD int in_tile() const { return (token * kTileN + n) / 4; }
+  };
+
+  METHOD u32 rank() const { return kRanks > 1 ? tile_.slice : 0; }
+  METHOD u32 owned_fragments() const {
+    return kFragments % kRanks == 0 ? kOwned : greater(0, lesser(kOwned, kFragments - rank() * kOwned));
+  }
+
+  // Swizzled, so that neither eight tokens of one quad nor eight quads of one token meet a bank conflict.
+  DEVICE u32 place_of(u32 owned_fragment, u32 quad, u32 token) {
+    return owned_fragment * 32 + quad * 8 + (token ^ quad ^ owned_fragment % 2 * 4);
   }
 
   DEVICE void wait_for_room() {
@@ -89,42 +101,63 @@ class Reduction {
   }
 
   METHOD void deposit(const Accumulators (&sums)[kRowGroups], int wave_n, int wave_k) const {
-    Quad* const part = quads_ + (rank() * kWavesK + wave_k) * kOwnedQuads + lane_id();
+    Quad* const part = quads_ + (rank() * kWavesK + wave_k) * kOwnedQuads;
+    const u32 token = lane_id() % 4 * 2 + lane_id() / 4 % 2;
     UNROLL for (int group = 0; group < kRowGroups; ++group) {
       UNROLL for (int tokens = 0; tokens < kTokenGroups; ++tokens) {
         const Quad quad = gather_quad(sums[group] + 4 * tokens);
-        const u32 fragment = (wave_n * kRowGroups + group) * kTokenGroups + tokens;
-        if (kTileM % 8 != 0 && lane_token() >= kTileM) continue;
+        const u32 fragment =
+            tokens * kFragmentsAcross + static_cast<u32>(wave_n * kRowGroups + group) % kFragmentsAcross;
+        if (token >= kTokens) continue;
+        Quad* const place = part + place_of(fragment % kOwned, lane_id() / 8, token);
         if constexpr (kRanks > 1) {
-          send_to_peer(part + fragment / kRanks * 32, arrivals_, fragment % kRanks, quad.value);
+          send_to_peer(place, arrivals_, fragment / kOwned, quad.value);
         } else {
-          part[fragment * 32] = quad;
+          *place = quad;
         }
       }
     }
   }
 
-  METHOD Quad add_parts(int quad) const {
-    Quad total = quads_[quad];
-    UNROLL for (int part = 1; part < kParts; ++part) total += quads_[part * kOwnedQuads + quad];
+  METHOD Quad add_parts(const Output& output) const {
+    Quad total = quads_[output.place];
+    UNROLL for (u32 part = 1; part < kParts; ++part) total += quads_[part * kOwnedQuads + output.place];
     return total;
   }
 
-  template <typename Visit>
-  METHOD void for_owned_quads(Visit visit) const {
-#pragma unroll 2
-    for (u32 quad = thread_id(); quad < kOwnedQuads; quad += kMathThreads) {
-      const u32 fragment = quad / 32 * kRanks + rank();
-      const int token = fragment % kTokenGroups * 8 + lane_token();
-      const bool exists = kFragments % kRanks == 0 || fragment < kFragments;
-      if (exists && token < tokens_) visit(quad, token, fragment / kTokenGroups * 16 + lane_id() / 8 * 4);
+  template <int kUnroll, typename Visit>
+  METHOD void for_own_outputs(Visit visit) const {
+    constexpr u32 kOutputs = kOwned * kTokens * 4;
+#pragma unroll kUnroll
+    for (u32 first = 0; first < kOutputs; first += kMathThreads) {
+      const u32 index = first + thread_id();
+      const u32 quad = index % 4;
+      const u32 token = index / (4 * kRun) % kTokens;
+      const u32 owned = index / (4 * kRun * kTokens) * kRun + index / 4 % kRun;
+      const u32 fragment = rank() * kOwned + owned;
+      const Output output = {static_cast<int>(fragment / kFragmentsAcross * 8 + token),
+                             static_cast<int>(fragment % kFragmentsAcross * 16 + 4 * quad),
+                             place_of(owned, quad, token)};
+      const bool exists = (kFragments % kRanks == 0 && kOutputs % kMathThreads == 0) || owned < owned_fragments();
+      if (exists && tile_.m + output.token < rows_m(args_) && tile_.n + output.n < rows_n(args_)) visit(output);
+    }
+  }
+
+  template <typename Total>
+  METHOD void write_outputs(const Epilogue& epilogue, Total total_of) const {
+    if (__builtin_expect(epilogue.is_plain(), 1)) {
+      for_own_outputs<4>([&](const Output& output) {
+        epilogue.store_plain(tile_.m + output.token, tile_.n + output.n, total_of(output));
+      });
+    } else {
+      for_own_outputs<1>(
+          [&](const Output& output) { epilogue.store(tile_.m + output.token, tile_.n + output.n, total_of(output)); });
     }
   }
 
   const KernelArguments& args_;
-  Tile tile_;
+  const Tile& tile_;
   Quad* quads_;
   u32* verdict_;
   Barrier arrivals_;
-  int tokens_;
 };

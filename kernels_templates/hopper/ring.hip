@@ -9,51 +9,66 @@ class ActivationRing {
   static constexpr int kBytes = kSlots * kImageBytes;
   static constexpr bool kHoldsWholeSlice = kSlots >= ceil_div(kSteps, kSplitK);
 
+  // A step's place, and how often the ring has gone round before it.
+  struct Slot {
+    u32 index;
+    u32 round;
+
+    METHOD explicit Slot(u32 step) : index(step % kSlots), round(step / kSlots) {}
+    METHOD void advance(u32 steps) {
+      index += steps;
+      if (!kHoldsWholeSlice && index >= kSlots) {
+        index -= kSlots;
+        ++round;
+      }
+    }
+  };
+
   METHOD explicit ActivationRing(u8* shared)
       : images_(shared), barriers_(shared_address(shared + kRingBarriersOffset)) {}
 
   // The whole workgroup calls this.
   METHOD void initialise() const {
     if (thread_id() < kSlots) {
-      full(thread_id()).initialise(kSeparate ? 1 : kTokenGroups);
-      empty(thread_id()).initialise(kWavesN);
+      full(Slot(thread_id())).initialise(kSeparate ? 1 : kTokenGroups);
+      empty(Slot(thread_id())).initialise(kWavesN);
       show_to_tensor_cores();
     }
     __syncthreads();
   }
 
-  METHOD u8* image(u32 step) const { return images_ + step % kSlots * kImageBytes; }
+  METHOD u8* image(Slot slot) const { return images_ + slot.index * kImageBytes; }
 
-  METHOD void wait_until_free(u32 step) const {
-    if (!kHoldsWholeSlice && step >= kSlots) empty(step).wait(step / kSlots - 1);
+  METHOD void wait_until_free(Slot slot) const {
+    if (!kHoldsWholeSlice && slot.round != 0) empty(slot).wait(slot.round - 1);
   }
 
   // A warp calls this when it has converted eight tokens.
-  METHOD void publish(u32 step) const {
+  METHOD void publish(Slot slot) const {
     show_to_tensor_cores();
     __syncwarp();
-    if (lane_id() == 0) full(step).arrive();
+    if (lane_id() == 0) full(slot).arrive();
   }
 
   // One thread has the copy engine bring a finished image.
-  METHOD void fetch(u32 step, const u8* prepared) const {
-    full(step).arrive_and_expect(kImageBytes);
+  METHOD void fetch(Slot slot, const u8* prepared) const {
+    full(slot).arrive_and_expect(kImageBytes);
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     shared_address(image(step))),
-                 "l"(prepared), "n"(kImageBytes), "r"(full(step).address)
+                     shared_address(image(slot))),
+                 "l"(prepared), "n"(kImageBytes), "r"(full(slot).address)
                  : "memory");
   }
 
-  METHOD void wait_until_full(u32 step) const { full(step).wait(step / kSlots); }
+  METHOD void wait_until_full(Slot slot) const { full(slot).wait(slot.round); }
 
   // Each warp calls this when its multiplies have read the image.
-  METHOD void release(u32 step) const {
-    if (!kHoldsWholeSlice && lane_id() == 0) empty(step).arrive();
+  METHOD void release(Slot slot) const {
+    if (!kHoldsWholeSlice && lane_id() == 0) empty(slot).arrive();
   }
 
  private:
-  METHOD Barrier full(u32 step) const { return {barriers_ + step % kSlots * 16}; }
-  METHOD Barrier empty(u32 step) const { return {full(step).address + 8}; }
+  METHOD Barrier full(Slot slot) const { return {barriers_ + slot.index * 16}; }
+  METHOD Barrier empty(Slot slot) const { return {full(slot).address + 8}; }
 
   // wgmma and the copy engine do not see ordinary stores without this.
   DEVICE void show_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

@@ -22,7 +22,15 @@ class WeightStream {
 
   // Streams steps.begin, steps.begin + kWavesK, ... of the rows from `n`.
   METHOD WeightStream(const KernelArguments& args, int batch, int n, Range steps, u8* ring)
-      : ring_(ring), step_(steps.begin), end_(steps.end) {
+      : ring_(ring), step_(steps.begin), end_(steps.end), scale_place_(kept(lane_id() * kScaleCopyBytes)) {
+    UNROLL for (int i = 0; i < 2; ++i) {
+      own_place_[i] = chunk_offset(own_row(i), own_block());
+      copied_place_[i] = chunk_offset(copied_row(i), copied_block(i));
+      if constexpr (kWeightLayout == Layout::aiter) {
+        own_place_[i] = kept(own_place_[i]);
+        copied_place_[i] = kept(copied_place_[i]);
+      }
+    }
     UNROLL for (int group = 0; group < kRowGroups; ++group) {
       UNROLL for (int i = 0; i < 2; ++i) {
         codes_[group][i] = weight_row(args, batch, n + 16 * group + copied_row(i)).values +
@@ -41,7 +49,7 @@ class WeightStream {
     UNROLL for (int group = 0; group < kRowGroups; ++group) {
       u8* const place = ring_ + stage_ * kStageBytes + group * kGroupBytes;
       UNROLL for (int row = 0; row < 2; ++row) {
-        weights[group].codes[row] = at<Words<4>>(place + chunk_offset(own_row(row), own_block()));
+        weights[group].codes[row] = at<Words<4>>(place + own_place_[row]);
         weights[group].scales[row] = read_scales(place, group, row);
       }
     }
@@ -64,8 +72,8 @@ class WeightStream {
     return row % 2 * 512 + row / 2 * 64 + block * 16;
   }
 
-  DEVICE int scale_copy_offset(int row_copy, int column_copy) {
-    return kCodeBytes + ((row_copy * kColumnCopies + column_copy) * 32 + lane_id()) * kScaleCopyBytes;
+  METHOD u32 scale_copy_offset(int row_copy, int column_copy) const {
+    return kCodeBytes + (row_copy * kColumnCopies + column_copy) * 32 * kScaleCopyBytes + scale_place_;
   }
 
   // The aligned source of a copy, and where in it the wanted scale lies.
@@ -96,8 +104,7 @@ class WeightStream {
     UNROLL for (int i = 0; i < 2; ++i) {
       const u8* const source =
           codes_[group][i] + weight_byte_offset<kWeightLayout>(step * kStepK / 2) + i * kSecondCopyOffset;
-      copy_codes_or_zero(place + chunk_offset(copied_row(i), copied_block(i)), source,
-                         step * kStepK + 32 * copied_block(i));
+      copy_codes_or_zero(place + copied_place_[i], source, step * kStepK + 32 * copied_block(i));
     }
   }
 
@@ -133,5 +140,8 @@ class WeightStream {
   u8* ring_;
   int step_;
   int end_;
+  u32 scale_place_;
+  u32 own_place_[2];
+  u32 copied_place_[2];
   int stage_ = 0;
 };

@@ -9,6 +9,8 @@
 static_assert(ActivationRing::kBytes + kMathWarps * WeightStream::kRingBytes <=
               (kSumsOffset ? kSumsOffset : kControlOffset));
 
+using Slot = ActivationRing::Slot;
+
 DEVICE u8* prepared_image(const KernelArguments& args, const Tile& tile, int step) {
   const i64 row_tile = tile.batch * static_cast<i64>(tiles_m(args)) + tile.m / kTileM;
   return args.prepared + (row_tile * kSteps + step) * kImageBytes;
@@ -19,8 +21,8 @@ DEVICE u8* prepared_image(const KernelArguments& args, const Tile& tile, int ste
 DEVICE void feed_prepared(const KernelArguments& args, const Tile& tile, Range slice, const ActivationRing& ring) {
   if (thread_id() != kMathThreads) return;
   for (int step = 0; step < slice.end - slice.begin; ++step) {
-    ring.wait_until_free(step);
-    ring.fetch(step, prepared_image(args, tile, slice.begin + step));
+    ring.wait_until_free(Slot(step));
+    ring.fetch(Slot(step), prepared_image(args, tile, slice.begin + step));
   }
 }
 
@@ -35,8 +37,9 @@ DEVICE void feed_converting(const KernelArguments& args, const Tile& tile, Range
   };
   const auto request = [&](u32 job) {
     if (job < jobs) {
-      ring.wait_until_free(job / kTokenGroups);
-      rows_of(job).request(ring.image(job / kTokenGroups));
+      const Slot slot(job / kTokenGroups);
+      ring.wait_until_free(slot);
+      rows_of(job).request(ring.image(slot));
     }
     commit_copies();
   };
@@ -46,10 +49,10 @@ DEVICE void feed_converting(const KernelArguments& args, const Tile& tile, Range
   const float global_scale = global_scale_if_used(args);
 #pragma unroll 1
   for (u32 job = first; job < jobs; job += kFeederWarps) {
-    u8* const image = ring.image(job / kTokenGroups);
+    const Slot slot(job / kTokenGroups);
     wait_for_copies<kJobsAhead - 1>();
-    rows_of(job).convert(image, image, global_scale);
-    ring.publish(job / kTokenGroups);
+    rows_of(job).convert(ring.image(slot), ring.image(slot), global_scale);
+    ring.publish(slot);
     request(job + kJobsAhead * kFeederWarps);
   }
 }
@@ -84,13 +87,16 @@ DEVICE void pin(Accumulators (&sums)[kRowGroups]) {
   }
 }
 
-DEVICE void start_batch(Accumulators& sums, WideWeights& wide, u32 image_address_over_16, int half) {
-  UNROLL for (int i = 0; i < 16; ++i) asm volatile("" : "+r"(wide.operand[i / 8][i / 4 % 2][i % 4])::"memory");
+constexpr int kBatchWords = 2;
+
+DEVICE void start_batch(Accumulators& sums, WideWord (&wide)[kBatchWords], u32 image_address_over_16, int first_word) {
+  UNROLL for (int i = 0; i < 8 * kBatchWords;
+              ++i) asm volatile("" : "+r"(wide[i / 8].operand[i / 4 % 2][i % 4])::"memory");
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-  UNROLL for (int atom = 0; atom < 2 * kPlanes; ++atom) {
-    UNROLL for (int word = 0; word < 2; ++word) {
-      const int offset = atom * kAtomBytes + (2 * half + word) * 32;
-      wgmma(sums, wide.operand[word][atom % 2], image_address_over_16 + offset / 16);
+  UNROLL for (int word = 0; word < kBatchWords; ++word) {
+    UNROLL for (int atom = 0; atom < 2 * kPlanes; ++atom) {
+      const int offset = atom * kAtomBytes + (first_word + word) * 32;
+      wgmma(sums, wide[word].operand[atom % 2], image_address_over_16 + offset / 16);
     }
   }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
@@ -98,21 +104,27 @@ DEVICE void start_batch(Accumulators& sums, WideWeights& wide, u32 image_address
 
 DEVICE void multiply(WeightStream& stream, const ActivationRing& ring, int wave_k, int steps,
                      Accumulators (&sums)[kRowGroups]) {
+  Slot slot(wave_k);
+  Slot previous = slot;
   pin(sums);
 #pragma unroll 1
   for (int step = wave_k; step < steps; step += kWavesK) {
     LaneWeights weights[kRowGroups];
     stream.next(weights);
     const bool excess = has_excess(weights);
-    const u32 image = (shared_address(ring.image(step)) & 0x3FFFF) / 16;
-    UNROLL for (int batch = 0; batch < 2 * kRowGroups; ++batch) {
-      WideWeights wide[1];
-      widen_half(weights + batch / 2, batch % 2, excess, wide);
-      if (batch == 0) ring.wait_until_full(step);
-      start_batch(sums[batch / 2], wide[0], image, batch % 2);
+    const u32 image = (shared_address(ring.image(slot)) & 0x3FFFF) / 16;
+    UNROLL for (int batch = 0; batch < 4 / kBatchWords * kRowGroups; ++batch) {
+      const int group = batch % kRowGroups;
+      const int first_word = batch / kRowGroups * kBatchWords;
+      WideWord wide[1][kBatchWords];
+      widen(weights + group, first_word, excess, wide);
+      if (batch == 0) ring.wait_until_full(slot);
+      start_batch(sums[group], wide[0], image, first_word);
       wait_for_multiplies<1>();
-      if (batch == 0 && step >= kWavesK) ring.release(step - kWavesK);
+      if (batch == 0 && step >= kWavesK) ring.release(previous);
     }
+    previous = slot;
+    slot.advance(kWavesK);
   }
   wait_for_multiplies<0>();
   pin(sums);
@@ -120,7 +132,7 @@ DEVICE void multiply(WeightStream& stream, const ActivationRing& ring, int wave_
 
 extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads + 32 * kFeederWarps, 1)
     fp4jit_multiply(KERNEL_PARAMETERS) {
-  extern __shared__ __align__(1024) u8 shared[];
+  u8* const shared = dynamic_shared_memory();
   const KernelArguments args = KERNEL_ARGUMENTS;
   const Tile tile = own_tile<kBand>(args);
   const Range slice = slice_steps<kSteps>(tile.slice);

@@ -82,32 +82,33 @@ DEVICE bool has_excess(const LaneWeights (&weights)[kGroups]) {
   return kFormat == Format::mxfp4 && __any_sync(kAllLanes, largest > kLargestSingleFactor);
 }
 
-// The register operands of four matrix instructions. operand[word][atom] holds pairs 2 * atom and 2 * atom + 1 of
-// that word, the two rows in turn.
-struct WideWeights {
-  Words<4> operand[2][2];
+// The register operands of two matrix instructions: operand[atom] holds a word's pairs 2 * atom and 2 * atom + 1,
+// the two rows in turn.
+struct WideWord {
+  Words<4> operand[2];
 
-  METHOD u32& pair(int row, int word, int j) { return operand[word][j / 2][j % 2 * 2 + row]; }
+  METHOD u32& pair(int row, int j) { return operand[j / 2][j % 2 * 2 + row]; }
   METHOD void scale_row(int row, u32 factor) {
-    UNROLL for (int i = 0; i < 8; ++i) pair(row, i / 4, i % 4) =
-        multiply_pair<kOperandType>(pair(row, i / 4, i % 4), factor);
+    UNROLL for (int j = 0; j < 4; ++j) pair(row, j) = multiply_pair<kOperandType>(pair(row, j), factor);
   }
 };
 
-// Widens words 2 * half and 2 * half + 1 of kGroups row groups.
-template <int kGroups>
-DEVICE void widen_half(const LaneWeights* weights, int half, bool excess, WideWeights (&wide)[kGroups]) {
+// Widens kWords words from `first_word` of each of kGroups row groups.
+template <int kGroups, int kWords>
+DEVICE void widen(const LaneWeights* weights, int first_word, bool excess, WideWord (&wide)[kGroups][kWords]) {
   UNROLL for (int group = 0; group < kGroups; ++group) {
     UNROLL for (int row = 0; row < 2; ++row) {
-      UNROLL for (int word = 0; word < 2; ++word) {
-        const Words<4> placed = place_codes(weights[group].codes[row][2 * half + word]);
-        UNROLL for (int j = 0; j < 4; ++j) wide[group].pair(row, word, j) = placed[j];
+      UNROLL for (int word = 0; word < kWords; ++word) {
+        const Words<4> placed = place_codes(weights[group].codes[row][first_word + word]);
+        UNROLL for (int j = 0; j < 4; ++j) wide[group][word].pair(row, j) = placed[j];
+        wide[group][word].scale_row(row, scale_factor(weights[group].scales[row], (first_word + word) / 2));
       }
-      wide[group].scale_row(row, scale_factor(weights[group].scales[row], half));
     }
   }
   if (__builtin_expect(excess, 0)) {
-    UNROLL for (int i = 0; i < 2 * kGroups; ++i) wide[i / 2].scale_row(i % 2,
-                                                                       excess_factor(weights[i / 2].scales[i % 2]));
+    UNROLL for (int i = 0; i < 2 * kGroups * kWords; ++i) {
+      const int group = i / (2 * kWords);
+      wide[group][i / 2 % kWords].scale_row(i % 2, excess_factor(weights[group].scales[i % 2]));
+    }
   }
 }
