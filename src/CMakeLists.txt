@@ -29,4 +29,7 @@ target_include_directories(fp4jit INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SO
                                             $<INSTALL_INTERFACE:include>)
 target_compile_features(fp4jit INTERFACE cxx_std_20)
 target_link_libraries(fp4jit PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
-set_target_properties(fp4jit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set(exports ${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
+target_link_options(fp4jit PRIVATE LINKER:--version-script=${exports})
+set_target_properties(fp4jit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
+                                        LINK_DEPENDS ${exports})

@@ -22,5 +22,11 @@ run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${work}/consumer -G ${GENER
 run(${CMAKE_COMMAND} --build ${work}/consumer)
 run(${work}/consumer/consumer ${device})
 run(${prefix}/bin/fp4jit bench --device ${device} --shape 4x64x256)
-run(${prefix}/bin/fp4jit db check ${prefix}/share/fp4jit/tuning_db/gfx950.json)
+
+file(GLOB shipped RELATIVE ${BUILD} ${BUILD}/share/fp4jit/tuning_db/*.json)
+foreach(file ${shipped} bin/fp4jit-fetch-hiprtc)
+  if(NOT EXISTS ${prefix}/${file})
+    message(FATAL_ERROR "the installation lacks ${file}")
+  endif()
+endforeach()
 file(REMOVE_RECURSE ${work})

@@ -10,9 +10,7 @@ install(FILES ${PROJECT_BINARY_DIR}/fp4jitConfigVersion.cmake DESTINATION ${pack
 install(DIRECTORY src/include/fp4jit DESTINATION include)
 
 install(TARGETS fp4jit-worker RUNTIME DESTINATION libexec/fp4jit)
-if(TARGET fp4jit_cli)
-  install(TARGETS fp4jit_cli RUNTIME DESTINATION bin)
-endif()
+install(TARGETS fp4jit_cli RUNTIME DESTINATION bin)
 if(TARGET fp4jit_sim)
   install(TARGETS fp4jit_sim LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
