@@ -28,17 +28,22 @@ class EightRows {
   METHOD EightRows(const KernelArguments& args, const Tile& tile, int step, u32 first, u32 count = kTileM)
       : args_(args), tile_(tile), step_(step), first_(first), count_(count) {}
 
+  METHOD u64 first_addresses() const {
+    if constexpr (kActivation == Activation::packed) return bits_of(codes_source()) | bits_of(scale_at(own_block_k()));
+    return bits_of(values_source(0)) | bits_of(values_source(1));
+  }
+
   // Neighbouring lanes copy neighbouring bytes to neighbouring places; otherwise each 16 bytes is a request of its own.
   METHOD void request(u8* images) const {
     if constexpr (kActivation == Activation::packed) {
       if (exists(own_row())) request_packed(images);
     } else {
       UNROLL for (int i = 0; i < 2; ++i) {
-        const u32 row = first_ + 4 * i + lane_id() / 8;
+        const u32 row = copied_row(i);
         if (!exists(row)) continue;
         UNROLL for (int atom = 0; atom < 2; ++atom) {
-          const int k = first_k(row) + 64 * atom + 8 * (lane_id() % 8);
-          copy_or_zero<16>(landing(images, row, atom, lane_id() % 8), source(row).values + 2 * k, k);
+          copy_or_zero<16>(landing(images, row, atom, lane_id() % 8), values_source(i) + 128 * atom,
+                           copied_k(i) + 64 * atom);
         }
       }
     }
@@ -73,6 +78,15 @@ class EightRows {
   METHOD int first_k(u32 row) const { return (step_ + row / kTileM) * kStepK; }
   METHOD Row source(u32 row) const { return activation_row(args_, tile_.batch, tile_.m + row % kTileM); }
 
+  // Of 16-bit values, eight lanes copy one line of a row.
+  METHOD u32 copied_row(int i) const { return first_ + 4 * i + lane_id() / 8; }
+  METHOD u32 copied_k(int i) const { return first_k(copied_row(i)) + 8 * (lane_id() % 8); }
+  METHOD const u8* values_source(int i) const { return source(copied_row(i)).values + 2 * copied_k(i); }
+
+  // Of FP4 values, a lane copies one block.
+  METHOD u32 own_block_k() const { return first_k(own_row()) + 32 * word(); }
+  METHOD const u8* codes_source() const { return source(own_row()).values + own_block_k() / 2; }
+
   // Swizzled for the reads that follow.
   DEVICE u8* landing(u8* images, u32 row, int atom, int chunk) {
     const u32 swizzle = kActivation == Activation::packed ? row % 8 : row % 2 * 4;
@@ -83,10 +97,10 @@ class EightRows {
     return source(own_row()).scales + scale_column_offset<kAScaleLayout>(k / block_size(kFormat));
   }
 
-  // A lane copies one block: its codes to atom 0, and the words that hold its scales to atom 1.
+  // The codes land in atom 0, and the words that hold their scales in atom 1.
   METHOD void request_packed(u8* images) const {
-    const int k = first_k(own_row()) + 32 * word();
-    copy_codes_or_zero(landing(images, own_row(), 0, word()), source(own_row()).values + k / 2, k);
+    const int k = own_block_k();
+    copy_codes_or_zero(landing(images, own_row(), 0, word()), codes_source(), k);
     UNROLL for (int column = 0; column < kScalesPer32; ++column) {
       const u8* const scale = scale_at(k + 16 * column);
       copy_scale_word_or_zero<kAScaleLayout>(landing(images, own_row(), 1, word()) + 4 * column, align_down(scale, 4),

@@ -10,23 +10,36 @@ constexpr bool kHoldsWholeSlice = kHeldSteps >= ceil_div(kSteps, kSplitK);
 constexpr int kRingsOffset = kHeldSteps * kImageBytes;
 static_assert(kRingsOffset + kMathWarps * WeightStream::kRingBytes <= (kSumsOffset ? kSumsOffset : kControlOffset));
 
-template <typename Visit>
-DEVICE void for_own_rows(const KernelArguments& args, const Tile& tile, Range held, Visit visit) {
-  const u32 rows = (held.end - held.begin) * kTileM;
+// The warps take the held rows of activations in turn, eight at a time.
+constexpr int kRowsPerTurn = 8 * kMathWarps;
+
+struct HeldRows {
+  const KernelArguments& args;
+  const Tile& tile;
+  u32 warp;
+  Range steps;
+
+  METHOD u32 count() const { return (steps.end - steps.begin) * kTileM; }
+  METHOD u32 first(u32 turn) const { return turn * kRowsPerTurn + warp * 8; }
+  METHOD bool has(u32 turn) const {
+    return turn < ceil_div(kHeldSteps * kTileM, kRowsPerTurn) && first(turn) < count();
+  }
+  METHOD EightRows at(u32 turn) const { return {args, tile, steps.begin, first(turn), count()}; }
+
+  // The first turn stands apart so that its addresses can be ready early.
+  METHOD void request(u8* images) const {
+    if (has(0)) at(0).request(images);
 #pragma unroll 1
-  for (u32 first = warp_id() * 8; first < rows; first += kMathWarps * 8)
-    visit(EightRows(args, tile, held.begin, first, rows));
-}
+    for (u32 turn = 1; has(turn); ++turn) at(turn).request(images);
+    commit_copies();
+  }
 
-DEVICE void request_activations(const KernelArguments& args, const Tile& tile, Range held, u8* images) {
-  for_own_rows(args, tile, held, [&](const EightRows& rows) { rows.request(images); });
-  commit_copies();
-}
-
-DEVICE void convert_activations(const KernelArguments& args, const Tile& tile, Range held, u8* images) {
-  const float global_scale = global_scale_if_used(args);
-  for_own_rows(args, tile, held, [&](const EightRows& rows) { rows.convert(images, images, global_scale); });
-}
+  METHOD void convert(u8* images) const {
+    const float global_scale = global_scale_if_used(args);
+#pragma unroll 1
+    for (u32 turn = 0; has(turn); ++turn) at(turn).convert(images, images, global_scale);
+  }
+};
 
 // Chunks 4 * half to 4 * half + 3 of eight tokens. A tile of fewer tokens repeats them.
 DEVICE Words<4> load_tokens(u8* plane, int token_group, int atom, int half) {
@@ -76,34 +89,35 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) 
   const KernelArguments args = KERNEL_ARGUMENTS;
   const Tile tile = own_tile<kBand>(args);
   const Range slice = slice_steps<kSteps>(tile.slice);
-  const int wave_n = warp_id() / kWavesK;
-  const int wave_k = warp_id() % kWavesK;
+  const u32 warp = warp_id();
+  const int wave_n = warp / kWavesK;
+  const int wave_k = warp % kWavesK;
   const Reduction reduction(args, tile, shared);
   WeightStream stream(args, tile.batch, tile.n + wave_n * 16 * kRowGroups, {slice.begin + wave_k, slice.end},
-                      shared + kRingsOffset + warp_id() * WeightStream::kRingBytes);
+                      shared + kRingsOffset + warp * WeightStream::kRingBytes);
 
   // Activations go first: loads return in order, and these have the further way to go after they land.
-  before_first_access();
-  Range held = {slice.begin, lesser(slice.begin + kHeldSteps, slice.end)};
-  request_activations(args, tile, held, shared);
+  HeldRows held = {args, tile, warp, {slice.begin, lesser(slice.begin + kHeldSteps, slice.end)}};
+  before_first_access(held.at(0).first_addresses() | stream.first_addresses());
+  held.request(shared);
   stream.fill();
   const Epilogue epilogue(args, tile.batch, kSumScale);
   wait_for_copies<kStages>();
 
   Accumulators sums[kRowGroups] = {};
   while (true) {
-    convert_activations(args, tile, held, shared);
+    held.convert(shared);
     __syncthreads();
 #pragma unroll 1
-    for (int step = held.begin + wave_k; step < held.end; step += kWavesK) {
+    for (int step = held.steps.begin + wave_k; step < held.steps.end; step += kWavesK) {
       LaneWeights weights[kRowGroups];
       stream.next(weights);
-      multiply_step(weights, shared + (step - held.begin) * kImageBytes, sums);
+      multiply_step(weights, shared + (step - held.steps.begin) * kImageBytes, sums);
     }
-    if (kHoldsWholeSlice || held.end == slice.end) break;
+    if (kHoldsWholeSlice || held.steps.end == slice.end) break;
     __syncthreads();
-    held = {held.end, lesser(held.end + kHeldSteps, slice.end)};
-    request_activations(args, tile, held, shared);
+    held.steps = {held.steps.end, lesser(held.steps.end + kHeldSteps, slice.end)};
+    held.request(shared);
     wait_for_copies<0>();
   }
   after_main_loop();

@@ -8,7 +8,7 @@ extern "C" __global__ void __launch_bounds__(4 * kTileM) fp4jit_prepare(KERNEL_P
   const Tile tile = {static_cast<int>(group_x() / kSteps * kTileM), 0, static_cast<int>(group_y()), 0};
   const EightRows tokens(args, tile, step, thread_id() / 32 * 8);
   if constexpr (kOverlap != 0) {
-    wait_for_predecessor();
+    wait_for_predecessor(tokens.first_addresses());
     let_successor_start();
   }
   tokens.request(landed);

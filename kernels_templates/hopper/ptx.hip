@@ -160,5 +160,10 @@ DEVICE void send_to_peer(void* place, Barrier barrier, int rank, const float (&v
 
 // ---- Dependent launch (sm_90)
 
-DEVICE void wait_for_predecessor() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+// `addresses` is the OR of what the first loads will use, and never 0. The assembler cannot know that, so it has to
+// form them before the wait, where that costs nothing.
+DEVICE void wait_for_predecessor(u64 addresses) {
+  asm volatile("{.reg .pred always; setp.ne.u64 always, %0, 0; @always griddepcontrol.wait;}" ::"l"(addresses)
+               : "memory");
+}
 DEVICE void let_successor_start() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }

@@ -51,15 +51,16 @@ DEVICE void copy_scale_word_or_zero(u8* destination, const u8* word, u32 bytes, 
   }
 }
 
-DEVICE u32 misalignment(const u8* address, u32 alignment) { return reinterpret_cast<u64>(address) % alignment; }
+DEVICE u64 bits_of(const u8* address) { return reinterpret_cast<u64>(address); }
+DEVICE u32 misalignment(const u8* address, u32 alignment) { return bits_of(address) % alignment; }
 DEVICE const u8* align_down(const u8* address, u64 alignment) {
-  return reinterpret_cast<const u8*>(reinterpret_cast<u64>(address) & ~(alignment - 1));
+  return reinterpret_cast<const u8*>(bits_of(address) & ~(alignment - 1));
 }
 
 // kOverlap: 0 is an ordinary launch. Otherwise the kernel may start while its predecessor runs, and lets its own
 // successor start as soon as it has waited (1) or when its main loop ends (2).
-DEVICE void before_first_access() {
-  if constexpr (kOverlap != 0) wait_for_predecessor();
+DEVICE void before_first_access(u64 addresses) {
+  if constexpr (kOverlap != 0) wait_for_predecessor(addresses);
   if constexpr (kOverlap == 1) let_successor_start();
 }
 

@@ -40,6 +40,14 @@ class WeightStream {
     }
   }
 
+  METHOD u64 first_addresses() const {
+    u64 all = 0;
+    UNROLL for (int i = 0; i < 2 * kRowGroups; ++i) {
+      all |= bits_of(code_source(i / 2, i % 2, step_)) | bits_of(scale_source(i / 2, i % kRowCopies, 0, step_).aligned);
+    }
+    return all;
+  }
+
   METHOD void fill() { UNROLL for (int stage = 0; stage < kStages; ++stage) request(stage, step_ + stage * kWavesK); }
 
   // Waits for the next step, and requests another in its place.
@@ -100,11 +108,13 @@ class WeightStream {
     return bytes;
   }
 
+  METHOD const u8* code_source(int group, int i, int step) const {
+    return codes_[group][i] + weight_byte_offset<kWeightLayout>(step * kStepK / 2) + i * kSecondCopyOffset;
+  }
+
   METHOD void request_codes(u8* place, int group, int step) const {
     UNROLL for (int i = 0; i < 2; ++i) {
-      const u8* const source =
-          codes_[group][i] + weight_byte_offset<kWeightLayout>(step * kStepK / 2) + i * kSecondCopyOffset;
-      copy_codes_or_zero(place + copied_place_[i], source, step * kStepK + 32 * copied_block(i));
+      copy_codes_or_zero(place + copied_place_[i], code_source(group, i, step), step * kStepK + 32 * copied_block(i));
     }
   }
 

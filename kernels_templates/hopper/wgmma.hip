@@ -20,6 +20,7 @@ DEVICE u8* prepared_image(const KernelArguments& args, const Tile& tile, int ste
 
 DEVICE void feed_prepared(const KernelArguments& args, const Tile& tile, Range slice, const ActivationRing& ring) {
   if (thread_id() != kMathThreads) return;
+  before_first_access(bits_of(prepared_image(args, tile, slice.begin)));
   for (int step = 0; step < slice.end - slice.begin; ++step) {
     ring.wait_until_free(Slot(step));
     ring.fetch(Slot(step), prepared_image(args, tile, slice.begin + step));
@@ -44,8 +45,10 @@ DEVICE void feed_converting(const KernelArguments& args, const Tile& tile, Range
     commit_copies();
   };
 
+  before_first_access(rows_of(first).first_addresses());
+  request(first);
 #pragma unroll 1
-  for (int ahead = 0; ahead < kJobsAhead; ++ahead) request(first + ahead * kFeederWarps);
+  for (int ahead = 1; ahead < kJobsAhead; ++ahead) request(first + ahead * kFeederWarps);
   const float global_scale = global_scale_if_used(args);
 #pragma unroll 1
   for (u32 job = first; job < jobs; job += kFeederWarps) {
@@ -141,7 +144,6 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads + 32
 
   if (warp_id() >= kMathWarps) {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
-    before_first_access();
     if constexpr (kSeparate) {
       feed_prepared(args, tile, slice, ring);
     } else {
@@ -156,9 +158,9 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads + 32
                         shared + ActivationRing::kBytes + warp_id() * WeightStream::kRingBytes);
     // After fp4jit_prepare the weights need not wait: it does not write them, and it lets this kernel start
     // only when all earlier work is complete.
-    if constexpr (!kSeparate) before_first_access();
+    if constexpr (!kSeparate) before_first_access(stream.first_addresses());
     stream.fill();
-    if constexpr (kSeparate) before_first_access();
+    if constexpr (kSeparate) before_first_access(bits_of(args.c));
     const Epilogue epilogue(args, tile.batch, kSumScale);
 
     Accumulators sums[kRowGroups] = {};
