@@ -72,7 +72,9 @@ struct CudaApi {
     const char* text = nullptr;
     const bool known = error_name(status, &name) == CUDA_SUCCESS && error_text(status, &text) == CUDA_SUCCESS;
     if (!known) fail(ErrorCode::device, "CUDA could not {}: error {}", action, static_cast<int>(status));
-    fail(ErrorCode::device, "CUDA could not {}: {} ({})", action, text, name);
+    const bool foreign_code = status == CUDA_ERROR_INVALID_IMAGE || status == CUDA_ERROR_NO_BINARY_FOR_GPU;
+    fail(ErrorCode::device, "CUDA could not {}: {} ({}){}", action, text, name,
+         foreign_code ? "; if NVRTC is of a newer CUDA than the driver, name an older toolkit in CUDA_HOME" : "");
   }
 };
 

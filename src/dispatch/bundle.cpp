@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/hash.hpp"
+#include "core/log.hpp"
 #include "core/problem.hpp"
 #include "db/lookup.hpp"
 #include "dispatch/parallel.hpp"
@@ -56,6 +57,16 @@ std::vector<const Entry*> one_entry_per_kernel(const Database& database) {
   return entries;
 }
 
+// Loading the code there makes the compiler export the disassembly that the simulator needs, so that a bundle can be
+// tried with neither a compiler nor a GPU. A GPU needs none of it.
+void export_listing(const CodeObject& code, const std::shared_ptr<Compiler>& compiler) {
+  try {
+    open_device("sim", compiler)->load(code);
+  } catch (const Error& error) {
+    log_info("the simulator will need hipRTC to run this bundle: {}", error.what());
+  }
+}
+
 }  // namespace
 
 std::optional<std::string> why_bundle_stale(const fs::path& folder, const Target& target) {
@@ -76,11 +87,13 @@ BundleSummary precompile(const BundleOptions& options) {
            summary.skipped.empty() ? "" : " (" + summary.skipped.front() + ")");
   }
 
-  Compiler compiler;
-  const std::string identity = compiler.identity(target);
+  const auto compiler = std::make_shared<Compiler>(CompilerOptions{.export_to = options.folder});
+  const std::string identity = compiler->identity(target);
   const std::vector<const Entry*> kernels = one_entry_per_kernel(served);
-  run_in_parallel(kernels.size(), compiler.workers(),
-                  [&](std::size_t index) { compiler.export_to(options.folder, source_of(*kernels[index]), target); });
+  run_in_parallel(kernels.size(), compiler->workers(), [&](std::size_t index) {
+    const auto code = compiler->compile(source_of(*kernels[index]), target);
+    if (target.vendor == Vendor::amd) export_listing(*code, compiler);
+  });
 
   // Last, so that an interrupted run promises no shape whose code is missing.
   update_database(database_in(options.folder, target), [&](Database& bundled) {

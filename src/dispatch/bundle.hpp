@@ -3,7 +3,7 @@
 //   <arch>.json       a database of the entries that it serves
 //   <arch>.manifest   the lines "fp4jit bundle 1", "kernels <kernel version>" and "compiler <identity>"
 //
-// and code/ holds their code objects, which the compiler finds by a digest of the source.
+// and code/ holds their code objects and listings, which the compiler finds by a digest of the source.
 #pragma once
 
 #include <filesystem>

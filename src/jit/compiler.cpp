@@ -50,6 +50,7 @@ CompilerOptions with_defaults(CompilerOptions options) {
   // The host may change its working folder later.
   if (!options.cache_dir.empty()) options.bundles.push_back(options.cache_dir = fs::absolute(options.cache_dir));
   for (fs::path& bundle : options.bundles) bundle = fs::absolute(bundle);
+  if (!options.export_to.empty()) options.bundles.clear();
   return options;
 }
 
@@ -136,18 +137,29 @@ struct Compiler::State {
     if (!options.cache_dir.empty()) disk.emplace(options.cache_dir / kCacheFolder, options.cache_bytes);
   }
 
-  WorkerPool& pool(const Toolchain& toolchain) {
+  // Clang stands in for AMD compiles alone.
+  WorkerPool& workers_for(std::string_view request_kind, const Target& target) {
+    const bool by_clang = request_kind == protocol::kCompile && target.vendor == Vendor::amd && !options.clang.empty();
+    const Toolchain toolchain = by_clang ? clang_toolchain(options.clang) : vendor_toolchain(target);
     const std::lock_guard lock(pools_mutex);
     return pools.try_emplace(toolchain.name, toolchain, options.timeout).first->second;
   }
 
-  WorkerPool& compiler_for(const Target& target) {
-    const bool by_clang = target.vendor == Vendor::amd && !options.clang.empty();
-    return pool(by_clang ? clang_toolchain(options.clang) : vendor_toolchain(target));
+  // From memory, else a bundle, else the disk cache, else a worker.
+  Result answer(const Message& request, const Target& target) {
+    const std::string request_key = digest({target.arch, digest_of(request)});
+    return memory.get(request_key, [&] {
+      for (const fs::path& bundle : options.bundles) {
+        if (auto bundled = read_checksummed(bundle / kBundleFolder, request_key)) return std::move(*bundled);
+      }
+      std::string result = cached_answer(workers_for(request.front(), target), request, request_key);
+      if (!options.export_to.empty()) write_checksummed(options.export_to / kBundleFolder, request_key, result);
+      return result;
+    });
   }
 
-  std::string cached_answer(WorkerPool& workers, const Message& request) {
-    const std::string key = digest({workers.identity(), digest_of(request)});
+  std::string cached_answer(WorkerPool& workers, const Message& request, const std::string& request_key) {
+    const std::string key = digest({workers.identity(), request_key});
     if (auto cached = disk ? disk->load(key) : std::nullopt) return std::move(*cached);
     if (request.front() == protocol::kCompile) {
       if (options.forbid_compiles.value_or(false)) {
@@ -159,10 +171,10 @@ struct Compiler::State {
       log_info("compiling kernel {}", key);
     }
     std::unique_lock turn(turns);
-    std::string answer = workers.ask(request);
+    std::string result = workers.ask(request);
     turn.unlock();
-    if (disk) disk->store(key, answer);
-    return answer;
+    if (disk) disk->store(key, result);
+    return result;
   }
 
   const CompilerOptions options;
@@ -179,31 +191,16 @@ Compiler::Compiler(CompilerOptions options) : state_(std::make_unique<State>(std
 Compiler::~Compiler() = default;
 
 std::shared_ptr<const CodeObject> Compiler::compile(const std::string& source, const Target& target) {
-  const Message request = compile_request(source, target);
-  const std::string key = digest_of(request);
-  return state_->memory.get(key, [&] {
-    for (const fs::path& bundle : state_->options.bundles) {
-      if (auto bundled = read_checksummed(bundle / kBundleFolder, key)) return std::move(*bundled);
-    }
-    return state_->cached_answer(state_->compiler_for(target), request);
-  });
+  return state_->answer(compile_request(source, target), target);
 }
 
-void Compiler::export_to(const fs::path& bundle, const std::string& source, const Target& target) {
-  const Message request = compile_request(source, target);
-  write_checksummed(bundle / kBundleFolder, digest_of(request),
-                    state_->cached_answer(state_->compiler_for(target), request));
+std::string Compiler::identity(const Target& target) {
+  return state_->workers_for(protocol::kCompile, target).identity();
 }
-
-std::string Compiler::identity(const Target& target) { return state_->compiler_for(target).identity(); }
 
 std::string Compiler::disassemble(std::span<const std::byte> machine_code, const Target& target) {
   if (target.vendor != Vendor::amd) fail(ErrorCode::unsupported, "code for {} cannot be disassembled", target.arch);
-  const Message request{protocol::kDisassemble, std::string(as_text(machine_code))};
-  const Result text = state_->memory.get(digest({target.arch, digest_of(request)}), [&] {
-    return state_->cached_answer(state_->pool(vendor_toolchain(target)), request);
-  });
-  return std::string(as_text(*text));
+  return std::string(as_text(*state_->answer({protocol::kDisassemble, std::string(as_text(machine_code))}, target)));
 }
 
 int Compiler::workers() const { return state_->options.workers; }

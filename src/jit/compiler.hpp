@@ -24,8 +24,9 @@ struct CompilerOptions {
   std::uint64_t cache_bytes = 0;        // 0: FP4JIT_CACHE_MB, else 1 GiB
   std::chrono::milliseconds timeout = std::chrono::minutes(5);
   std::string clang;  // a clang++ that compiles for AMD in hipRTC's place; empty: FP4JIT_CLANG, else none
-  // Folders that export_to() has filled. Those in FP4JIT_DB and the cache's folder are searched too.
+  // Folders whose results serve with any compiler or none. Those in FP4JIT_DB and the cache's folder count too.
   std::vector<std::filesystem::path> bundles;
+  std::filesystem::path export_to;  // if set, no bundle is read, and every result is put in this one
 };
 
 // Thread-safe. Calls from several threads compile in parallel, up to the number of workers.
@@ -36,9 +37,6 @@ class Compiler {
 
   // Throws ErrorCode::compiler, with the compiler's log, if the compile fails, crashes or hangs.
   std::shared_ptr<const CodeObject> compile(const std::string& source, const Target& target);
-
-  // Compiles, and puts the result in a bundle's folder, where compile() finds it with any compiler or none.
-  void export_to(const std::filesystem::path& bundle, const std::string& source, const Target& target);
 
   // Names the compiler and its real version, for provenance. Throws if there is none.
   std::string identity(const Target& target);

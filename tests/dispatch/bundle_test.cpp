@@ -49,18 +49,13 @@ TEST_CASE_METHOD(Bundled, "a bundle serves its shapes where no compile is allowe
 }
 
 TEST_CASE_METHOD(Bundled, "a bundle serves with no compiler at all, and lends its kernels to other M") {
-  // The simulator keeps the shared compiler, to decode with; this makes that one find hipRTC first.
-  REQUIRE(Product(small_problem(16)).fault_of_call(open(), stream) == "");
-  watched->loads = 0;
   const ScopedVariable no_hiprtc("FP4JIT_HIPRTC_DIR", folder / "nothing");
   const ScopedVariable no_clang("FP4JIT_CLANG", std::nullopt);
-  // NVRTC is on the loader's path and cannot be hidden.
-  const auto absent =
-      std::make_shared<Compiler>(CompilerOptions{.cache_dir = options.cache_dir,
-                                                 .forbid_compiles = device().info().target.vendor == Vendor::nvidia,
-                                                 .bundles = {bundle}});
-  const Handle handle = open(absent);
+  options.no_compile = device().info().target.vendor == Vendor::nvidia;  // NVRTC may be on the loader's path
+  const Handle handle(options);
+  const auto processes = children_of(getpid());
   CHECK(Product(small_problem(16)).fault_of_call(handle, stream) == "");
+  CHECK(children_of(getpid()) == processes);
 
   const std::string warnings = standard_error_of([&] {
     handle.warm_up(small_problem(250), 200, stream);
@@ -69,7 +64,6 @@ TEST_CASE_METHOD(Bundled, "a bundle serves with no compiler at all, and lends it
   });
   CHECK(occurrences(warnings, "in place of") ==
         (handle.explain(small_problem(200)).config == to_string(config) ? 0 : 1));
-  CHECK(watched->loads == 1);
 }
 
 TEST_CASE_METHOD(Bundled, "a bundle from another release is reported as stale, and its entries are compiled") {
@@ -84,13 +78,14 @@ TEST_CASE_METHOD(Bundled, "a bundle from another release is reported as stale, a
 }
 
 TEST_CASE_METHOD(Bundled, "damaged code in a bundle is never loaded") {
-  const fs::path code = files_in(bundle / "code").at(0);
-  std::string bytes = read_file(code, 1 << 24);
-  bytes[bytes.size() / 2] ^= 1;
-  write_atomically(code, bytes);
+  for (const fs::path& code : files_in(bundle / "code")) {
+    std::string bytes = read_file(code, 1 << 24);
+    bytes[bytes.size() / 2] ^= 1;
+    write_atomically(code, bytes);
+  }
   const std::string warnings = standard_error_of(
       [&] { CHECK_THROWS_WITH(Handle(options).prepare(small_problem()), Contains("FP4JIT_NO_COMPILE")); });
-  CHECK_THAT(warnings, Contains(code) && Contains("damaged"));
+  CHECK_THAT(warnings, Contains(bundle / "code") && Contains("damaged"));
 }
 
 TEST_CASE_METHOD(Fixture, "precompile refuses what would give an empty bundle") {
