@@ -17,6 +17,9 @@ constexpr int kLeastFinalRounds = 3;
 constexpr double kMostBudgetForFinals = 0.25;
 // A gain below this is never worth a changed entry.
 constexpr double kLeastGain = 0.01;
+// A compile cannot be cut short, and the next one may be slower than the last ones, which may have been cached.
+constexpr double kUsualCompileSeconds = 0.7;
+constexpr double kCompileAllowance = 1.5;
 constexpr std::size_t kTriesBeyondBudget = 8;
 constexpr std::chrono::milliseconds kProgressPeriod{100};
 
@@ -82,7 +85,7 @@ class Search {
   // A few more than there are threads, so that none idles during a trial; many more would be picked too blindly.
   void feed_pool() {
     std::size_t wanted = threads_ + threads_ / 4 + 1;
-    if (!has_time_for(compile_seconds_.value())) {
+    if (!has_time_for(kCompileAllowance * std::max(compile_seconds_.value(), kUsualCompileSeconds))) {
       wanted = needs_any_result() ? 1 : 0;
       if (wanted == 0) pool_.drop_waiting([&](const Config& config) { return is_required(config); });
     }
