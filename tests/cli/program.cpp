@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -47,9 +48,11 @@ std::string Program::errors_so_far() const { return read_file(folder_ / "errors"
 
 Ending Program::wait() {
   int status = 0;
-  REQUIRE(waitpid(std::exchange(process_, 0), &status, 0) > 0);
+  rusage usage{};
+  REQUIRE(wait4(std::exchange(process_, 0), &status, 0, &usage) > 0);
+  const auto seconds = [](timeval time) { return static_cast<double>(time.tv_sec * 1'000'000 + time.tv_usec) / 1e6; };
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status), read_file(folder_ / "out", kMaxTextBytes),
-          errors_so_far()};
+          errors_so_far(), seconds(usage.ru_utime) + seconds(usage.ru_stime), usage.ru_maxrss};
 }
 
 Words operator+(Words left, const Words& right) {

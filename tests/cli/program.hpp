@@ -17,6 +17,8 @@ struct Ending {
   int status = 0;  // negative for a signal
   std::string out;
   std::string errors;
+  double cpu_seconds = 0;
+  long peak_kib = 0;
 
   // Fails the test unless the status is 0.
   [[nodiscard]] nlohmann::json json() const;

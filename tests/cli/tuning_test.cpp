@@ -1,12 +1,14 @@
 // Every problem here has the same weights and differs in M alone, so all share their compiles.
 #include <catch2/catch.hpp>
 #include <csignal>
+#include <fstream>
 #include <random>
 #include <thread>
 
 #include "codegen/variants.hpp"
 #include "core/files.hpp"
 #include "db/database.hpp"
+#include "db/entries.hpp"
 #include "db/json.hpp"
 #include "program.hpp"
 #include "support/devices.hpp"
@@ -225,3 +227,24 @@ TEST_CASE("the miss log goes to tune unedited, and a bundle then serves without 
 TEST_CASE("SIGKILL during tuning and merging leaves the database whole") { kill_at_random(20); }
 
 TEST_CASE("200 SIGKILLs leave the database whole", "[.long]") { kill_at_random(200); }
+
+// In a process of its own, since this one holds unoptimised copies of the JSON library's templates.
+TEST_CASE("benchmark: loading a large database", "[.long][benchmark]") {
+  const std::int64_t count = GENERATE(10'000, 100'000);
+  const Workspace work;
+  {
+    std::ofstream file(work.file);
+    file << R"({"schema_version": 1, "entries": [)";
+    for (std::int64_t index = 0; index < count; ++index) {
+      file << (index == 0 ? "\n" : ",\n")
+           << entry_json(entry_for({.m = index / 100 + 1, .n = 256 + index % 100, .k = 1024}));
+    }
+    file << "]}";
+  }
+  const Stopwatch stopwatch;
+  const Ending ending = cli({"explain", "--json", "--arch", "gfx950", "--db", work.file, "--shape", "16x256x1024",
+                             "--b-layout", "plain", "--scale-layout", "plain"});
+  WARN(count << " entries: " << stopwatch.seconds() << " s, " << ending.cpu_seconds << " s of CPU, "
+             << ending.peak_kib / 1024 << " MB");
+  CHECK(ending.json().at(0)["origin"] == "exact");
+}

@@ -1,7 +1,4 @@
-#include <sys/resource.h>
-
 #include <catch2/catch.hpp>
-#include <fstream>
 #include <nlohmann/json.hpp>
 
 #include "core/files.hpp"
@@ -10,7 +7,6 @@
 #include "entries.hpp"
 #include "support/processes.hpp"
 #include "support/temporary_folder.hpp"
-#include "tune/stopwatch.hpp"
 
 using namespace fp4jit;
 using namespace fp4jit::test;
@@ -180,25 +176,4 @@ TEST_CASE("the JSON Schema lists what is written, and requires what the reader r
     }
   }
   CHECK(schema()["properties"]["schema_version"]["const"] == kSchemaVersion);
-}
-
-TEST_CASE("benchmark: loading a large database", "[.long][benchmark]") {
-  const std::size_t count = GENERATE(10'000, 100'000);
-  const TemporaryFolder folder;
-  {
-    std::ofstream file(folder / "db.json");
-    file << R"({"schema_version": 1, "entries": [)";
-    for (std::int64_t index = 0; index < static_cast<std::int64_t>(count); ++index) {
-      file << (index == 0 ? "\n" : ",\n")
-           << entry_json(entry_for({.m = index % 100 + 1, .n = 16 + index / 100, .k = 1024}));
-    }
-    file << "]}";
-  }
-  const Stopwatch stopwatch;
-  const Database database = Database::read(folder / "db.json");
-  const double seconds = stopwatch.seconds();
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  WARN(count << " entries: " << seconds << " s, " << usage.ru_maxrss / 1024 << " MB at the process's peak");
-  CHECK(database.entries().size() == count);
 }
