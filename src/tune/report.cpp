@@ -26,6 +26,10 @@ bool is_winner(const TunedShape& shape, const Trial& trial) {
 
 }  // namespace
 
+std::string card_text(const DeviceInfo& device) {
+  return fmt::format("{}{} ({})", device.simulated ? "simulated " : "", device.name, device.target.arch);
+}
+
 std::string speed_up_text(const TunedShape& shape) {
   const auto& winner = shape.result.winner;
   return winner && winner->default_us != 0 ? fmt::format("{:.2f}x", winner->default_us / winner->us) : "-";

@@ -16,6 +16,9 @@ struct TunedShape {
   std::string error;     // why there is no winner
 };
 
+// "NVIDIA H100 (sm_90)", or "simulated AMD Instinct MI355X (gfx950)".
+std::string card_text(const DeviceInfo& device);
+
 // Of the winner, as "1.25x" over the heuristic's variant and "42%" of the roofline; "-" where it is unknown.
 std::string speed_up_text(const TunedShape& shape);
 std::string roofline_text(const TunedShape& shape);

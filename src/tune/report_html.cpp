@@ -18,7 +18,7 @@ constexpr std::string_view kHead = R"(<!DOCTYPE html>
 <title>fp4jit tuning report</title>
 <style>
 :root { color-scheme: light dark; }
-body { font: 15px/1.45 system-ui, sans-serif; max-width: 64em; margin: 2em auto; padding: 0 1em; }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 72em; margin: 2em auto; padding: 0 1em; }
 h2 { margin: 2em 0 0; font-size: 1.2em; }
 table { border-collapse: collapse; width: 100%; }
 th, td { text-align: left; padding: .25em .8em .25em 0; border-bottom: 1px solid #8884; vertical-align: top; }
@@ -151,9 +151,9 @@ std::string trial_table(const TunedShape& shape) {
 std::string section(const TunedShape& shape, std::size_t index) {
   const Problem& problem = shape.problem;
   std::string text = fmt::format(
-      "<h2 id=\"shape{}\">{}</h2>\n<p>A in {}, C in {}, {} weights with {} scales, on {}. The roofline is {:.2f} us. ",
+      "<h2 id=\"shape{}\">{}</h2>\n<p>A in {}, C in {}, {} weights with {} scales; {}. The roofline is {:.2f} us. ",
       index, describe(problem), name_of(problem.a_dtype), name_of(problem.out_dtype), name_of(problem.b_layout),
-      name_of(problem.b_scale_layout), escaped(shape.device.name), roofline_us(problem, shape.device.target));
+      name_of(problem.b_scale_layout), escaped(card_text(shape.device)), roofline_us(problem, shape.device.target));
   if (shape.resumed) return text + "It was in the database already.</p>\n";
   text += fmt::format("{} of {} variants were tried in {:.1f} s. {}</p>\n", shape.result.trials.size(),
                       shape.result.variants, shape.result.seconds, escaped(excerpt(shape.error, kLongestError)));

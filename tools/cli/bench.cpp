@@ -13,6 +13,7 @@
 #include "inputs.hpp"
 #include "output.hpp"
 #include "tune/compile_pool.hpp"
+#include "tune/report.hpp"
 #include "tune/rig.hpp"
 
 namespace fp4jit::cli {
@@ -115,7 +116,7 @@ void print_table(const std::vector<Comparison>& comparisons, const DeviceInfo& d
     for (const Row& row : rows) add(row, row.config);
     if (aiter) add(*aiter, "aiter's " + aiter->config);
   }
-  print(fmt::format("{} ({}, {})\n", device.name, device.id, device.target.arch) + table.text() + reasons);
+  print(card_text(device) + "\n" + table.text() + reasons);
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ std::string reason_for(const Choice& choice) {
   const std::string what = choice.origin == ChoiceOrigin::exact
                                ? "this problem"
                                : fmt::format("{} {}", describe(entry.key.problem), fields_text(entry.key.problem));
-  return fmt::format("{} holds {}: {} us {} on {} ({} compute units)", choice.database, what, time_text(entry.us),
+  return fmt::format("{} holds {}: {} us {} for {} ({} compute units)", choice.database, what, time_text(entry.us),
                      name_of(entry.source), entry.key.device, entry.key.compute_units);
 }
 

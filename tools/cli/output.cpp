@@ -16,7 +16,7 @@ namespace {
 constexpr std::size_t kMessagesShown = 10;
 
 bool is_number(const std::string& cell) {
-  return cell.find_first_not_of("0123456789.%-") >= cell.size() - (cell.ends_with('x') ? 1 : 0);
+  return cell == "-" || cell.find_first_not_of("0123456789.%") >= cell.size() - (cell.ends_with('x') ? 1 : 0);
 }
 
 }  // namespace

@@ -241,7 +241,7 @@ void print_results(const std::vector<TunedShape>& shapes, const DeviceInfo& devi
                speed_up_text(shape), roofline_text(shape), std::to_string(shape.result.trials.size()),
                winner ? to_string(winner->config) : excerpt(shape.error)});
   }
-  json ? print_json_array(objects) : print(fmt::format("{} ({})\n{}", device.name, device.target.arch, table.text()));
+  json ? print_json_array(objects) : print(card_text(device) + "\n" + table.text());
 }
 
 void require_distinct_files(const TuneFlags& flags) {
