@@ -3,36 +3,60 @@
 #include "cdna/product.hip"
 #include "common/split_k.hip"
 
-// Sums are exchanged through LDS as rows of quads, with one quad of padding against bank conflicts.
-// A large tile goes in passes of one fragment of rows per wave.
 constexpr u32 kRowQuads = kTileN / 4;
-constexpr int kBytesPerFragmentRow = kWavesK * kWavesM * kFragmentRows * (kRowQuads + 1) * sizeof(Quad);
-constexpr int kPassFragments = kFragmentsM * kBytesPerFragmentRow <= 80 * 1024 ? kFragmentsM : 1;
-constexpr int kFinishBytes = kPassFragments * kBytesPerFragmentRow;
+
+// Sums are exchanged through LDS, slot by slot in lane order. A large tile goes in passes of one fragment of A.
+constexpr int kBytesPerFragment = kWaves * kFragmentsN * kWaveSize * sizeof(Quad);
+constexpr int kPassFragments = kFragmentsM * kBytesPerFragment <= 128 * 1024 ? kFragmentsM : 1;
+constexpr int kFinishBytes = kPassFragments * kBytesPerFragment;
+
+constexpr u32 kPassRows = kWavesM * kPassFragments;
+constexpr u32 kPassColumns = kWavesN * kFragmentsN;
+using Exchange = Floats[kWavesK][kPassRows * kPassColumns][kWaveSize];
+
+DEVICE void post_sums(const Wave& wave, const Sums& sums, int pass, Exchange& exchange) {
+  UNROLL for (int m = 0; m < kFragmentsM; ++m) {
+    if (m / kPassFragments != pass) continue;
+    const int first = (wave.m * kPassFragments + m % kPassFragments) * kPassColumns + wave.n * kFragmentsN;
+    UNROLL for (int n = 0; n < kFragmentsN; ++n) exchange[wave.k][first + n][lane_id()] = sums.of[m][n];
+    // Merging the passes' stores would mean indexing registers.
+    if constexpr (kPassFragments < kFragmentsM) asm volatile("; pass %0" ::"n"(m));
+  }
+}
+
+// Waves take the slots in turn, a few at once to overlap their reads.
+template <typename Use>
+DEVICE void collect_sums(const Exchange& exchange, int pass, int real_rows, Use use) {
+  constexpr u32 kCount = kPassRows * kPassColumns;
+  constexpr u32 kTurns = ceil_div(kCount, kWaves);
+  constexpr u32 kAtOnce = kTurns <= 4 ? kTurns : 1;
+  const u32 wave = wave_id();
+  __builtin_assume(wave < kWaves);
+  _Pragma("nounroll") for (u32 first = wave; first < kCount; first += kAtOnce * kWaves) {
+    Floats totals[kAtOnce];
+    UNROLL for (u32 i = 0; i < kAtOnce; ++i) {
+      const u32 slot = lesser(first + i * kWaves, kCount - 1);
+      totals[i] = exchange[0][slot][lane_id()];
+      UNROLL for (int k = 1; k < kWavesK; ++k) totals[i] += exchange[k][slot][lane_id()];
+    }
+    UNROLL for (u32 i = 0; i < kAtOnce; ++i) {
+      const u32 slot = first + i * kWaves, line = slot / kPassColumns;
+      const int row = (line / kPassFragments * kFragmentsM + pass + line % kPassFragments) * kFragmentRows + lane_row();
+      if (row < real_rows) use(row, slot % kPassColumns * 4 + lane_group(), bits_as<Quad>(totals[i]));
+    }
+    if constexpr (kAtOnce == kTurns) break;
+  }
+}
 
 // Calls use(row, quad, sums) with each quad of the tile's real rows, added over the waves along K in their order.
 template <typename Use>
 DEVICE void add_waves(const Wave& wave, const Sums& sums, int real_rows, u8* lds, Use use) {
-  constexpr u32 kWaveRows = kPassFragments * kFragmentRows;
-  auto& exchange = *reinterpret_cast<Floats(*)[kWavesK][kWavesM * kWaveRows][kRowQuads + 1]>(lds);
+  auto& exchange = *reinterpret_cast<Exchange*>(lds);
   _Pragma("nounroll") for (int pass = 0; pass < kFragmentsM / kPassFragments; ++pass) {
     if (pass > 0) barrier();
-    UNROLL for (int m = 0; m < kFragmentsM; ++m) {
-      if (m / kPassFragments != pass) continue;
-      Floats* const row = exchange[wave.k][wave.m * kWaveRows + m % kPassFragments * kFragmentRows + lane_row()];
-      UNROLL for (int n = 0; n < kFragmentsN; ++n) row[(wave.n * kFragmentsN + n) * 4 + lane_group()] = sums.of[m][n];
-      // Keeps the compiler from merging the passes' stores, which would index registers.
-      if constexpr (kPassFragments < kFragmentsM) asm volatile("; pass %0" ::"n"(m));
-    }
+    post_sums(wave, sums, pass, exchange);
     barrier();
-    _Pragma("nounroll") for (u32 index = thread_id(); index < kWavesM * kWaveRows * kRowQuads; index += kThreads) {
-      const u32 line = index / kRowQuads, quad = index % kRowQuads;
-      const int row = line / kWaveRows * (kFragmentsM * kFragmentRows) + pass * kWaveRows + line % kWaveRows;
-      if (row >= real_rows) break;
-      Floats total = exchange[0][line][quad];
-      UNROLL for (int k = 1; k < kWavesK; ++k) total += exchange[k][line][quad];
-      use(row, quad, bits_as<Quad>(total));
-    }
+    collect_sums(exchange, pass, real_rows, use);
   }
 }
 
@@ -51,7 +75,8 @@ DEVICE void add_slices(const SplitK& split, const Tile& tile, int real_rows, con
 }
 
 // Where a wave has whole sums, it can store them from its registers, 16 bytes per lane.
-constexpr bool kMayStoreWide = kWavesK == 1 && kSplitK == 1 && !kSwapped && kCompiledN % 8 == 0 && kFragmentsN % 2 == 0;
+constexpr bool kMayStoreWide =
+    kWavesK == 1 && kSplitK == 1 && !kSwapped && kCompiledN % 8 == 0 && kTileM >= kFragmentRows && kFragmentsN % 2 == 0;
 
 // The bias of this lane's columns. Going through LDS decodes each value once.
 DEVICE void load_bias(const Tile& tile, const Wave& wave, const Epilogue& epilogue, u8* lds,

@@ -6,11 +6,22 @@ template <typename Side, bool kStreaming = false>
 class GlobalReader {
  public:
   METHOD GlobalReader(const KernelArguments& args, const Tile& tile, int first_row) {
+    const u32 own_values = Side::value_offset(own_byte()), own_scales = Side::scale_offset(own_column());
     UNROLL for (int fragment = 0; fragment < Side::kFragments; ++fragment) {
-      const Row row = Side::row(args, tile, first_row + fragment * kFragmentRows + lane_row());
-      // A row beyond the matrix has become the last one, which may be the second of its pair.
-      const u8* const scales = Side::kPairsRows ? __builtin_align_down(row.scales, 2) : row.scales;
-      rows_[fragment] = {row.values + Side::value_offset(own_byte()), scales + Side::scale_offset(own_column())};
+      const int index = first_row + fragment * kFragmentRows;
+      Row& row = rows_[fragment];
+      if constexpr (Side::kWholeFragments) {
+        row = Side::fragment(args, tile, index);
+      } else {
+        row = Side::row(args, tile, index + lane_row());
+      }
+      // A row beyond the matrix has become a real one, which may be the second of its pair.
+      if constexpr (Side::kPairsRows) row.scales = __builtin_align_down(row.scales, 2);
+      if constexpr (!Side::kWholeFragments) row = {row.values + own_values, row.scales + own_scales};
+    }
+    if constexpr (Side::kWholeFragments) {
+      lane_values_ = weight_row_offset<Side::kValueLayout>(lane_row(), args.b_row_stride) + own_values;
+      lane_scales_ = scale_row_offset<Side::kScaleLayout>(lane_row(), kScaleColumns) + own_scales;
     }
   }
 
@@ -35,14 +46,16 @@ class GlobalReader {
       constexpr int kLast = Side::kPairsColumns ? round_up(kScaleColumns, 2) - 2 : kScaleColumns - 1;
       return load_global<Scale>(
           reader.rows_[fragment].scales + Side::scale_offset(column) +
-          advance<kMayOverrun, Side::scale_offset>(own_column() + column, static_cast<u32>(k) / kBlockK, kLast));
+          advance<kMayOverrun, Side::scale_offset>(own_column() + column, static_cast<u32>(k) / kBlockK, kLast) +
+          reader.lane_scales_);
     }
 
     template <typename Value>
     METHOD Value values(const u8* row, int byte) const {
       constexpr int kLast = Side::bytes_of(kK) - sizeof(Value);
       return load_global<Value, kStreaming>(
-          row + advance<kMayOverrun, Side::value_offset>(own_byte() + byte, Side::bytes_of(k), kLast) + byte);
+          row + advance<kMayOverrun, Side::value_offset>(own_byte() + byte, Side::bytes_of(k), kLast) +
+          reader.lane_values_ + byte);
     }
   };
 
@@ -55,5 +68,8 @@ class GlobalReader {
   DEVICE int own_byte() { return lane_group() * Side::bytes_of(kChunkK); }
   DEVICE int own_column() { return lane_group() * kScalesPerChunk; }
 
+  // With whole fragments the rows are the wave's, in scalar registers. Otherwise they are the lane's own.
   Row rows_[Side::kFragments];
+  i64 lane_values_ = 0;
+  u32 lane_scales_ = 0;
 };

@@ -11,14 +11,14 @@ constexpr int kStepK = 128;
 
 constexpr int kWaves = kWavesM * kWavesN * kWavesK;
 constexpr int kThreads = kWaves * kWaveSize;
-constexpr int kFragmentsM = kTileM / kWavesM / kFragmentRows;
+constexpr int kFragmentsM = ceil_div(kTileM / kWavesM, kFragmentRows);  // a low tile leaves part of its one unused
 constexpr int kFragmentsN = kTileN / kWavesN / kFragmentRows;
 constexpr int kSteps = kTileK / kWavesK / kStepK;
 
 DEVICE int lane_id() { return static_cast<u32>(thread_id()) % kWaveSize; }
 DEVICE int lane_row() { return static_cast<u32>(thread_id()) % kFragmentRows; }
 DEVICE int lane_group() { return static_cast<u32>(lane_id()) / kFragmentRows; }
-DEVICE u32 wave_id() { return __builtin_amdgcn_readfirstlane(static_cast<u32>(thread_id()) / kWaveSize); }
+DEVICE u32 wave_id() { return __builtin_amdgcn_readfirstlane(thread_id()) / u32{kWaveSize}; }
 
 // A wave's place in its workgroup.
 struct Wave {

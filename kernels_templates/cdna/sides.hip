@@ -27,6 +27,7 @@ struct Side {
   static constexpr Layout kScaleLayout = kScaleLayoutOf;
   static constexpr int kRows = kTileRows;
   static constexpr int kFragments = kWaveFragments;
+  static constexpr bool kWholeFragments = false;
   static constexpr int kPiecesPerChunk = kPacked ? 1 : 4;
 
   // One 16-bit load fetches two scales where the layout pairs them: the same block of two fragments, or a chunk's two.
@@ -45,12 +46,20 @@ struct Weights : Side<DType::fp4, kWeightLayout, kWeightScaleLayout, kTileN, kFr
   DEVICE Row row(const KernelArguments& args, const Tile& tile, int index) {
     return weight_row(args, 0, tile.n + index);
   }
+
+  // Where no fragment is cut by the end of the matrix, a row's address is its fragment's plus its lane's offset.
+  static constexpr bool kWholeFragments = !kSwapped && kCompiledN % kFragmentRows == 0;
+  DEVICE Row fragment(const KernelArguments& args, const Tile& tile, int index) {
+    const int n = kCompiledN % kTileN == 0 ? tile.n + index : lesser(tile.n + index, kCompiledN - kFragmentRows);
+    __builtin_assume(n >= 0 && n < kCompiledN);
+    return weight_row(args, 0, n & -kFragmentRows);
+  }
 };
 
 struct GivenActivations : Side<kAType, Layout::plain, kAScaleLayout, kTileM, kFragmentsM> {
   DEVICE int first_row(const Wave& wave) { return wave.m * (kFragments * kFragmentRows); }
   DEVICE Row row(const KernelArguments& args, const Tile& tile, int index) {
-    return activation_row(args, 0, tile.m + index);
+    return activation_row(args, 0, tile.m + (kTileM < kFragmentRows ? lesser(index, kTileM - 1) : index));
   }
 };
 

@@ -24,8 +24,10 @@ std::optional<std::string> why_partition_illegal(const Variant& variant) {
       config.stages > kMaxStages) {
     return fmt::format("a tile is at most {0}x{0}x{1}, in at most {2} stages", kMaxTileRows, kMaxTileK, kMaxStages);
   }
-  if (config.tile_m % (config.waves_m * kFragmentRows) != 0 || config.tile_n % (config.waves_n * kFragmentRows) != 0 ||
-      config.tile_k % (config.waves_k * kStepK) != 0) {
+  const bool low = config.tile_m < kFragmentRows && config.waves_m == 1;
+  if (low && config.separate) return fmt::format("A is prepared {} rows at a time; use quant=fused", kFragmentRows);
+  if ((!low && config.tile_m % (config.waves_m * kFragmentRows) != 0) ||
+      config.tile_n % (config.waves_n * kFragmentRows) != 0 || config.tile_k % (config.waves_k * kStepK) != 0) {
     return fmt::format("each wave's part of the tile must be a multiple of {0}x{0}x{1}", kFragmentRows, kStepK);
   }
   if (const auto most = std::min<std::int64_t>(ceil_div(problem.k, config.tile_k), kMaxSplit); config.split_k > most) {
@@ -42,7 +44,7 @@ std::optional<std::string> why_partition_illegal(const Variant& variant) {
 }
 
 std::optional<std::string> why_too_large(const Variant& variant, const Partition& partition, const Pipeline& pipeline) {
-  const std::int64_t lds = std::max(pipeline.lds_bytes, finish_bytes(variant.config, partition));
+  const std::int64_t lds = std::max(pipeline.lds_bytes, finish_bytes(partition));
   if (lds > variant.target.shared_bytes) {
     return fmt::format("it needs {} bytes of LDS, and there are {}", lds, variant.target.shared_bytes);
   }
@@ -67,6 +69,11 @@ std::optional<std::string> why_too_large(const Variant& variant, const Partition
                        instructions);
   }
   return std::nullopt;
+}
+
+Config with(Config config, const ExtraKnob& knob) {
+  config.set_extra(knob.name, 1);
+  return config;
 }
 
 // Splits that fill the chip without leaving a slice mostly idle.
@@ -120,7 +127,9 @@ std::vector<Config> CdnaFamily::propose(const Problem& problem, const Target& ta
   for (const Config& tiling : tilings(problem)) {
     Ranked ranked;
     for (const Config& config : settings_of(tiling, problem, target)) {
-      if (!why_illegal({problem, config, target})) ranked.emplace_back(cost_us({problem, config, target}), config);
+      if (why_illegal({problem, config, target})) continue;
+      ranked.emplace_back(
+          std::min(cost_us({problem, config, target}), cost_us({problem, with(config, kXcdKnob), target})), config);
     }
     keep_cheapest(ranked, kPerTiling);
     best.insert(best.end(), ranked.begin(), ranked.end());
@@ -131,7 +140,7 @@ std::vector<Config> CdnaFamily::propose(const Problem& problem, const Target& ta
   for (auto& [cost, config] : best) {
     configs.push_back(config);
     for (const ExtraKnob& knob : extra_knobs()) {
-      if (knob.name == kXcdKnob.name || knob.name == kStreamKnob.name) configs.emplace_back(config).set_extra(knob.name, 1);
+      if (knob.name == kXcdKnob.name || knob.name == kStreamKnob.name) configs.push_back(with(config, knob));
     }
   }
   return configs;

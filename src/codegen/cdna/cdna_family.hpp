@@ -16,7 +16,8 @@ struct Pipeline {
   std::int64_t lds_bytes = 0;
   int unrolled_rounds = 0;        // copies of a round in the code
   int instructions_per_step = 0;  // per wave, beside the MFMAs and the conversions
-  int loads_of_a = 1;             // how many waves load each activation from global memory
+  bool into_registers = false;
+  bool drains = false;  // once per round, nothing is in flight
   double rounds_in_flight = 0;
 };
 

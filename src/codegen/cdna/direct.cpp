@@ -28,12 +28,16 @@ class Direct final : public CdnaFamily {
   [[nodiscard]] Pipeline pipeline(const Variant& variant, const Partition& partition) const override {
     const int stages = variant.config.stages;
     const int slabs = partition.slab_registers(partition.a) + partition.slab_registers(partition.b);
-    const int addresses = 6 * (partition.a.fragments + partition.b.fragments);
+    // Legality must not depend on the run-time N of a swapped product, which has one row of FP4 activations.
+    const bool may_be_swapped = variant.problem.m == 1 && variant.problem.a_dtype == DType::fp4;
+    const bool whole_fragments = !may_be_swapped && variant.problem.n % kFragmentRows == 0;
+    const int addresses = 6 * (partition.a.fragments + (whole_fragments ? 1 : partition.b.fragments));
     const int looped = std::max(partition.rounds - 1 - stages, 0) / stages * stages;
     return {.registers = (stages * partition.steps * slabs) + addresses,
             .unrolled_rounds = partition.rounds - looped + std::min(looped, stages),
             .instructions_per_step = slabs * 2 / 3,
-            .loads_of_a = variant.config.waves_n,
+            .into_registers = true,
+            .drains = stages == 1 && partition.waves <= kSimds,
             .rounds_in_flight = stages == partition.rounds ? stages : stages - 0.5};
   }
 
@@ -42,12 +46,15 @@ class Direct final : public CdnaFamily {
   }
 
   [[nodiscard]] std::vector<Config> tilings(const Problem& problem) const override {
-    constexpr std::array<std::array<int, 2>, 9> kWaves{
-        {{1, 1}, {1, 2}, {1, 4}, {1, 7}, {1, 8}, {1, 14}, {1, 16}, {2, 4}, {4, 1}}};
+    constexpr std::array<std::array<int, 2>, 12> kWaves{
+        {{1, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 6}, {1, 7}, {1, 8}, {1, 12}, {1, 14}, {1, 16}, {2, 4}, {4, 1}}};
     std::vector<Config> configs;
-    for (const int tile_m : {16, 32, 64}) {
+    for (const int tile_m : {4, 6, 8, 16, 32, 64}) {
+      // Low tiles spread a few long rows of 16-bit A over more compute units.
+      const bool spreads = problem.a_dtype != DType::fp4 && tile_m < problem.m && problem.m <= std::int64_t{4} * tile_m;
+      if (tile_m < kFragmentRows && !spreads) continue;
       if (tile_m >= 2 * round_up(problem.m, kFragmentRows)) break;
-      for (const int wave_n : {16, 32, 48, 64, 96, 128}) {
+      for (const int wave_n : {16, 32, 48, 64, 80, 96, 112, 128}) {
         for (const auto& [waves_n, waves_k] : kWaves) {
           for (const int steps : {1, 2}) {
             const int tile_k = waves_k * steps * kStepK;

@@ -1,5 +1,7 @@
 #include "codegen/cdna/partition.hpp"
 
+#include <algorithm>
+
 #include "core/problem.hpp"
 
 namespace fp4jit::cdna {
@@ -8,7 +10,7 @@ Partition::Partition(const Variant& variant)
     : a{.packed = variant.config.separate || activation_of(variant.problem) == Activation::packed,
         .scale_layout = variant.config.separate ? Layout::aiter : variant.problem.a_scale_layout,
         .rows = variant.config.tile_m,
-        .fragments = variant.config.tile_m / variant.config.waves_m / kFragmentRows},
+        .fragments = std::max(variant.config.tile_m / variant.config.waves_m / kFragmentRows, 1)},
       b{.scale_layout = variant.problem.b_scale_layout,
         .rows = variant.config.tile_n,
         .fragments = variant.config.tile_n / variant.config.waves_n / kFragmentRows},
@@ -38,10 +40,10 @@ Conversion conversion_of(const Variant& variant, const Partition& partition) {
   return {(40 * b) + (600 * a), widened + 64, 4};
 }
 
-std::int64_t finish_bytes(const Config& config, const Partition& partition) {
-  constexpr std::int64_t kOnePassBytes = std::int64_t{80} * 1024;
+std::int64_t finish_bytes(const Partition& partition) {
+  constexpr std::int64_t kOnePassBytes = std::int64_t{128} * 1024;
   const std::int64_t per_fragment =
-      std::int64_t{config.waves_k} * config.waves_m * kFragmentRows * (config.tile_n + 4) * 4;
+      std::int64_t{partition.waves} * partition.b.fragments * kFragmentRows * kFragmentRows * 4;
   return per_fragment * partition.a.fragments <= kOnePassBytes ? per_fragment * partition.a.fragments : per_fragment;
 }
 

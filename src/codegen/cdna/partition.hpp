@@ -52,6 +52,6 @@ struct Conversion {
 Conversion conversion_of(const Variant& variant, const Partition& partition);
 
 // The LDS through which kernels_templates/cdna/finish.hip exchanges sums.
-std::int64_t finish_bytes(const Config& config, const Partition& partition);
+std::int64_t finish_bytes(const Partition& partition);
 
 }  // namespace fp4jit::cdna

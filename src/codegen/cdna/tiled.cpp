@@ -54,6 +54,8 @@ class Tiled final : public CdnaFamily {
                                                                 const Partition& partition) const override {
     const Config& config = variant.config;
     if (variant.problem.k % 32 != 0) return "its 16-byte copies need K to be a multiple of 32; use the family direct";
+    if (config.tile_m < kFragmentRows)
+      return fmt::format("a tile of fewer than {} rows needs the family direct", kFragmentRows);
     if (!std::has_single_bit(static_cast<unsigned>(config.tile_k))) return "the tile's K must be a power of two";
     for (const Side& side : {partition.a, partition.b}) {
       if (side.packed && side.scale_layout == Layout::aiter && side.rows % kUnitRows != 0) {
@@ -84,6 +86,7 @@ class Tiled final : public CdnaFamily {
             .lds_bytes = stages * stage.bytes,
             .unrolled_rounds = std::min(partition.rounds, stages + 2),
             .instructions_per_step = ((a + b) / 3) + (4 * stage.copies / partition.steps),
+            .drains = stages == 2 && !staggered,
             .rounds_in_flight = stages - (staggered ? 0.75 : 1)};
   }
 
