@@ -11,9 +11,9 @@
 namespace fp4jit {
 namespace {
 
-// How far an entry reaches, in doublings. Farther away, the heuristic is the better guess.
-constexpr double kReachInM = 2;
-constexpr double kReachInWeights = 1;
+// How far an entry reaches, as a factor. Farther away, the heuristic is the better guess.
+constexpr std::int64_t kReachInM = 4;
+constexpr std::int64_t kReachInWeights = 2;
 // Outside this range M hardly changes the winner: one tile is part empty, or the chip is full many times over.
 constexpr std::int64_t kLeastDistinctM = 8;
 constexpr std::int64_t kMostDistinctM = 4096;
@@ -26,16 +26,22 @@ double doublings(std::int64_t a, std::int64_t b) {
                    static_cast<double>(std::max<std::int64_t>(std::min(a, b), 1)));
 }
 
-// 0 for an exact entry, and nothing for one that is out of reach.
-std::optional<double> distance(const Key& wanted, const Key& stored) {
+bool within(std::int64_t factor, std::int64_t a, std::int64_t b) { return a <= factor * b && b <= factor * a; }
+
+// Both distances are 0 for an exact entry, and nothing for one that is out of reach.
+std::optional<double> distance_in_m(std::int64_t wanted, std::int64_t stored) {
+  const auto distinct = [](std::int64_t m) { return std::clamp(m, kLeastDistinctM, kMostDistinctM); };
+  if (!within(kReachInM, distinct(wanted), distinct(stored))) return std::nullopt;
+  // A tile tuned for more rows wastes some, while one tuned for fewer reads the weights again.
+  const double among_equals = (doublings(wanted + 1, stored + 1) + (stored < wanted ? 1 : 0)) / 64;
+  return doublings(distinct(wanted), distinct(stored)) + among_equals;
+}
+
+std::optional<double> distance_in_the_rest(const Key& wanted, const Key& stored) {
   const Problem& a = wanted.problem;
   const Problem& b = stored.problem;
+  if (!within(kReachInWeights, a.n * a.l, b.n * b.l) || !within(kReachInWeights, a.k, b.k)) return std::nullopt;
   if (a.op != b.op || activation_of(a) != activation_of(b) || wanted.arch != stored.arch) return std::nullopt;
-  const auto distinct = [](std::int64_t m) { return std::clamp(m, kLeastDistinctM, kMostDistinctM); };
-  const double in_m = doublings(distinct(a.m), distinct(b.m));
-  const double in_n = doublings(a.n * a.l, b.n * b.l);
-  const double in_k = doublings(a.k, b.k);
-  if (in_m > kReachInM || std::max(in_n, in_k) > kReachInWeights) return std::nullopt;
 
   const bool others[] = {a.l != b.l,
                          a.a_dtype != b.a_dtype,
@@ -45,31 +51,8 @@ std::optional<double> distance(const Key& wanted, const Key& stored) {
                          a.a_scale_layout != b.a_scale_layout,
                          a.rule != b.rule,
                          wanted.compute_units != stored.compute_units};
-  // A tile tuned for more rows wastes some, while one tuned for fewer reads the weights again.
-  const double among_equals = (doublings(a.m + 1, b.m + 1) + (b.m < a.m ? 1 : 0)) / 64;
-  return in_m + among_equals + kWeightsFactor * (in_n + in_k) +
+  return kWeightsFactor * (doublings(a.n * a.l, b.n * b.l) + doublings(a.k, b.k)) +
          kPerOtherField * static_cast<double>(std::ranges::count(others, true));
-}
-
-struct Match {
-  double distance = 0;
-  bool other_card = false;
-  const Entry* entry = nullptr;
-  const Database* database = nullptr;
-};
-
-std::vector<Match> matches_in_order(std::span<const Database> databases, const Key& wanted) {
-  std::vector<Match> matches;
-  for (const Database& database : databases) {
-    for (const auto& [key, entry] : database.entries()) {
-      if (const auto far = distance(wanted, key)) {
-        matches.push_back({*far, key.device != wanted.device, &entry, &database});
-      }
-    }
-  }
-  std::ranges::stable_sort(matches, {},
-                           [](const Match& m) { return std::tuple(m.distance, m.entry->source, m.other_card); });
-  return matches;
 }
 
 }  // namespace
@@ -79,10 +62,35 @@ std::string_view name_of(ChoiceOrigin origin) {
 }
 
 Choice choose_config(std::span<const Database> databases, const Problem& problem, const DeviceInfo& device) {
+  return Chooser(databases, problem, device).at(problem.m);
+}
+
+Chooser::Chooser(std::span<const Database> databases, const Problem& problem, const DeviceInfo& device)
+    : problem_(problem), target_(device.target) {
+  const Key wanted = key_of(problem, device);
+  for (const Database& database : databases) {
+    for (const auto& [key, entry] : database.entries()) {
+      if (const auto far = distance_in_the_rest(wanted, key)) {
+        matches_.push_back({key.problem.m, *far, entry.source, key.device != wanted.device, &entry, &database});
+      }
+    }
+  }
+}
+
+Choice Chooser::at(std::int64_t m) const {
+  Problem problem = problem_;
+  problem.m = m;
+  std::vector<Match> in_reach;
+  for (const Match& match : matches_) {
+    if (const auto far = distance_in_m(m, match.m)) in_reach.emplace_back(match).distance += *far;
+  }
+  std::ranges::stable_sort(
+      in_reach, {}, [](const Match& match) { return std::tuple(match.distance, match.source, match.other_card); });
+
   Choice choice;
-  for (const Match& match : matches_in_order(databases, key_of(problem, device))) {
+  for (const Match& match : in_reach) {
     const bool exact = match.distance == 0;
-    if (const auto why = why_illegal(problem, match.entry->config, device.target)) {
+    if (const auto why = why_illegal(problem, match.entry->config, target_)) {
       if (exact) {
         choice.stale.push_back(fmt::format("{}: the entry for {} is stale ({}); tune it again", match.database->name(),
                                            describe(problem), *why));
@@ -95,7 +103,7 @@ Choice choose_config(std::span<const Database> databases, const Problem& problem
     choice.database = match.database->name();
     return choice;
   }
-  choice.config = heuristic_config(problem, device.target);
+  choice.config = heuristic_config(problem, target_);
   return choice;
 }
 

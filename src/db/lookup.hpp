@@ -28,6 +28,28 @@ struct Choice {
 // then this card's name before another, then the order of `databases`. Stored times are never compared.
 Choice choose_config(std::span<const Database> databases, const Problem& problem, const DeviceInfo& device);
 
+// choose_config for many M of one problem, with one pass over the databases. They must outlive it, unchanged.
+class Chooser {
+ public:
+  Chooser(std::span<const Database> databases, const Problem& problem, const DeviceInfo& device);
+
+  [[nodiscard]] Choice at(std::int64_t m) const;
+
+ private:
+  struct Match {
+    std::int64_t m = 0;
+    double distance = 0;  // in all but M, until at() adds that
+    TimeSource source = TimeSource::measured;
+    bool other_card = false;
+    const Entry* entry = nullptr;
+    const Database* database = nullptr;
+  };
+
+  Problem problem_;
+  Target target_;
+  std::vector<Match> matches_;
+};
+
 // Why this release cannot run the entry's variant on the entry's own problem, or nothing.
 std::optional<std::string> why_stale(const Entry& entry);
 

@@ -90,10 +90,9 @@ void Dispatcher::warm_up(const Problem& problem, std::int64_t first_m, Stream st
 
   // The values of M that each variant serves, and whether they are misses.
   std::map<Config, std::vector<std::pair<std::int64_t, bool>>> uses;
-  for (std::int64_t m = first_m; m <= problem.m; ++m) {
-    const Selection selection = selector_.select(at_m(problem, m));
+  selector_.select_each(problem, first_m, [&](std::int64_t m, const Selection& selection) {
     uses[selection.config].emplace_back(m, selection.miss);
-  }
+  });
   // The miss log is for what is served, so a miss is logged by its first call.
   const bool misses_settled = !selector_.logs_misses() && tuning == selector_.tunes();
   std::vector<std::size_t> scratch_bytes(uses.size() + 1);

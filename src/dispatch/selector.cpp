@@ -9,7 +9,6 @@
 #include "core/error.hpp"
 #include "core/log.hpp"
 #include "core/problem.hpp"
-#include "db/lookup.hpp"
 #include "dispatch/databases.hpp"
 #include "tune/tuner.hpp"
 
@@ -43,9 +42,18 @@ Selector::Selector(const Options& options, Device& device, Compiler& compiler)
 }
 
 Selection Selector::select(const Problem& problem) {
-  std::shared_lock reading(databases_mutex_);
-  Choice choice = choose_config(databases_, problem, device_.info());
-  reading.unlock();
+  const std::shared_lock reading(databases_mutex_);
+  return selection_of(choose_config(databases_, problem, device_.info()));
+}
+
+void Selector::select_each(const Problem& problem, std::int64_t first_m,
+                           const std::function<void(std::int64_t, Selection)>& take) {
+  const std::shared_lock reading(databases_mutex_);
+  const Chooser chooser(databases_, problem, device_.info());
+  for (std::int64_t m = first_m; m <= problem.m; ++m) take(m, selection_of(chooser.at(m)));
+}
+
+Selection Selector::selection_of(Choice choice) {
   for (const std::string& stale : choice.stale) warn_once_(stale);
   if (!choice.entry) return {std::move(choice.config), Origin::heuristic, "no database has a near entry", true};
   const bool exact = choice.origin == ChoiceOrigin::exact;

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <shared_mutex>
 #include <vector>
 
-#include "db/database.hpp"
+#include "db/lookup.hpp"
 #include "dispatch/miss_log.hpp"
 #include "dispatch/warn_once.hpp"
 #include "fp4jit/fp4jit.hpp"
@@ -37,6 +38,10 @@ class Selector {
 
   Selection select(const Problem& problem);
 
+  // The same for each M from first_m to the problem's. `take` must not call the selector.
+  void select_each(const Problem& problem, std::int64_t first_m,
+                   const std::function<void(std::int64_t, Selection)>& take);
+
   // What else could serve it, best first: the entries for the same weights at any M, then the heuristic.
   std::vector<Selection> alternatives(const Problem& problem);
 
@@ -52,6 +57,7 @@ class Selector {
  private:
   std::vector<Entry> entries_for_weights(const Problem& problem);
   [[nodiscard]] bool timed_here(const Entry& entry) const;
+  Selection selection_of(Choice choice);
   void save(const Entry& winner);
 
   Device& device_;
