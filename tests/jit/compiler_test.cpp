@@ -73,6 +73,12 @@ TEST_CASE("the disassembly gives each instruction's place, and marks what is non
         "0 8 v_mov_b32_e32 v0, 0x12345678\n8 4 .invalid\n12 4 s_endpgm\n");
 }
 
+TEST_CASE("a scaled MFMA is disassembled with an operand in the last registers") {
+  const std::vector<std::uint32_t> words{0xD3AC0000, 0x00032167, 0xD3AD0C6C, 0x84BBF996};
+  CHECK_THAT(compiler()->disassemble(std::as_bytes(std::span(words)), target_for("gfx950")),
+             Catch::StartsWith("0 16 v_mfma_scale_f32_16x16x128_f8f6f4 v[108:111], v[150:153], v[252:255], v[46:49],"));
+}
+
 TEST_CASE("a missing compiler is named, with the way out") {
   const TemporaryFolder empty;
   const ScopedVariable folder("FP4JIT_HIPRTC_DIR", empty.path());

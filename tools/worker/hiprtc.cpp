@@ -4,8 +4,10 @@
 #include <hip/hiprtc.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 
 #include "core/paths.hpp"
 #include "core/shared_library.hpp"
@@ -55,6 +57,12 @@ class Disassembler {
         size = kWord;
         cursor.instruction = ".invalid";
       }
+      if (cursor.instruction.starts_with("v_mfma_ld_scale_b32") && offset + kScaledMfmaBytes <= code.size()) {
+        if (auto whole = scaled_mfma(code.substr(offset, kScaledMfmaBytes))) {
+          size = kScaledMfmaBytes;
+          cursor.instruction = std::move(*whole);
+        }
+      }
       text += fmt::format("{} {} {}\n", offset, size, cursor.instruction);
     }
     return text;
@@ -69,6 +77,30 @@ class Disassembler {
   using Print = void (*)(const char* instruction, void* cursor);
   using Create = int (*)(const char* isa, Read, Print, void (*annotate)(std::uint64_t, void*), std::uint64_t* info);
   using Decode = int (*)(std::uint64_t info, std::uint64_t address, void* cursor, std::uint64_t* size);
+
+  static constexpr std::uint64_t kScaledMfmaBytes = 16;
+
+  // LLVM 21 takes a scaled MFMA's operands to be eight registers wide before it looks at their format, so an FP4
+  // operand in the last four registers leaves it only the prefix. This decodes the instruction with both operands at
+  // register 0, and puts their real numbers back.
+  [[nodiscard]] std::optional<std::string> scaled_mfma(std::string_view bytes) const {
+    std::array<std::uint32_t, 4> words{};
+    std::memcpy(words.data(), bytes.data(), kScaledMfmaBytes);
+    const std::array firsts{words[3] & 0xFF, words[3] >> 9 & 0xFF};
+    words[3] &= ~(0xFFU | 0xFFU << 9);
+    Cursor cursor{{reinterpret_cast<const char*>(words.data()), kScaledMfmaBytes}};
+    std::uint64_t size = 0;
+    if (decode_(info_, 0, &cursor, &size) != 0 || size != kScaledMfmaBytes) return std::nullopt;
+    std::size_t at = 0;
+    for (const std::uint32_t first : firsts) {
+      constexpr std::string_view kMoved = "[0:3]";
+      at = cursor.instruction.find('[', cursor.instruction.find(',', at));
+      if (at == std::string::npos || first > 252 || cursor.instruction.compare(at, kMoved.size(), kMoved) != 0)
+        return std::nullopt;
+      cursor.instruction.replace(at, kMoved.size(), fmt::format("[{}:{}]", first, first + 3));
+    }
+    return cursor.instruction;
+  }
 
   static std::uint64_t read(std::uint64_t from, char* to, std::uint64_t size, void* cursor) {
     const std::string_view code = static_cast<Cursor*>(cursor)->code;
