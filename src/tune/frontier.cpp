@@ -1,87 +1,64 @@
 #include "tune/frontier.hpp"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
+#include <array>
+#include <numeric>
 
 namespace fp4jit {
 namespace {
 
-// A leader that is this much slower counts as one knob farther away.
-constexpr double kSlowdownPerKnob = 0.04;
-// The cost model's last choice counts as this many knobs farther than its first.
-constexpr double kKnobsPerRanking = 1;
-constexpr double kKnobsBetweenFamilies = 4;
-constexpr std::size_t kTurnsPerRound = 6;
-
-// Doubling or halving one knob is a distance of 1.
-double knob_distance(int a, int b) {
-  if (a == b) return 0;
-  return 0.5 + 0.5 * std::log2(std::max(a, b) / std::max(0.5, static_cast<double>(std::min(a, b))));
-}
-
-double distance(const Config& a, const Config& b) {
-  double sum = (a.family == b.family ? 0 : kKnobsBetweenFamilies) + (a.separate == b.separate ? 0 : 1);
-  for (const auto knob : {&Config::tile_m, &Config::tile_n, &Config::tile_k, &Config::waves_m, &Config::waves_n,
-                          &Config::waves_k, &Config::stages, &Config::split_k}) {
-    sum += knob_distance(a.*knob, b.*knob);
-  }
-  for (const auto& [name, value] : a.extras) sum += knob_distance(value, b.extra(name));
-  for (const auto& [name, value] : b.extras) sum += a.extras.contains(name) ? 0 : knob_distance(value, 0);
-  return sum;
-}
+// In standard deviations. Each round has one more turn, which is the cost model's.
+constexpr std::array kDaring{1.0, 1.0, 2.0, 1.0, 0.5, 2.0, 0.0};
 
 }  // namespace
 
-Frontier::Frontier(std::vector<Config> ranked) {
-  const auto count = static_cast<double>(ranked.size());
-  for (Config& config : ranked) {
-    picks_by_family_[config.family] = 0;
-    open_.push_back({std::move(config), kKnobsPerRanking * static_cast<double>(open_.size()) / count,
-                     std::numeric_limits<double>::infinity()});
-  }
+Frontier::Frontier(std::vector<Config> ranked)
+    : ranked_(std::move(ranked)), open_(ranked_.size()), surrogate_(ranked_) {
+  std::iota(open_.begin(), open_.end(), 0);
 }
 
 std::optional<Config> Frontier::next() {
   if (open_.empty()) return std::nullopt;
-  const std::size_t turn = turn_++ % kTurnsPerRound;
-  std::size_t index = 0;
-  if (turn == kTurnsPerRound - 1) {
-    index = random_pick();
-  } else if (!has_times_ || turn == 0) {
-    index = cheapest_of_least_tried_family();
-    ++picks_by_family_[open_[index].config.family];
+  const std::size_t turn = turn_++ % (kDaring.size() + 1);
+  std::size_t variant = 0;
+  if (has_times_) {
+    variant = turn < kDaring.size() ? most_hopeful(kDaring.at(turn)) : cheapest_of_least_tried_family();
   } else {
-    index = most_promising();
+    // Without times, the most hopeful variant is the one least like those under way.
+    variant = turn % 3 == 2 ? most_hopeful(1) : cheapest_of_least_tried_family();
   }
-  Config config = std::move(open_[index].config);
-  open_.erase(open_.begin() + static_cast<std::ptrdiff_t>(index));
-  return config;
+  take(variant);
+  return ranked_[variant];
 }
 
 void Frontier::remove(const Config& config) {
-  std::erase_if(open_, [&](const Open& open) { return open.config == config; });
+  const auto open = std::ranges::find_if(open_, [&](std::size_t variant) { return ranked_[variant] == config; });
+  if (open != open_.end()) take(*open);
 }
 
 void Frontier::record(const Config& config, double us) {
+  const auto variant = std::ranges::find(ranked_, config);
+  if (variant == ranked_.end()) return;
+  surrogate_.record(variant - ranked_.begin(), us);
   has_times_ = true;
-  const double handicap = std::log(us) / kSlowdownPerKnob;
-  for (Open& open : open_) {
-    open.promise = std::min(open.promise, handicap + distance(config, open.config) + open.rank_penalty);
-  }
+}
+
+void Frontier::take(std::size_t variant) {
+  std::erase(open_, variant);
+  surrogate_.expect(variant);
 }
 
 // Each family has a cost model of its own, so their costs compare worse than those within one.
-std::size_t Frontier::cheapest_of_least_tried_family() const {
-  const auto picks = [&](const Open& open) { return picks_by_family_.at(open.config.family); };
-  return std::ranges::min_element(open_, {}, picks) - open_.begin();
+std::size_t Frontier::cheapest_of_least_tried_family() {
+  const std::size_t variant =
+      *std::ranges::min_element(open_, {}, [&](std::size_t open) { return picks_by_family_[ranked_[open].family]; });
+  ++picks_by_family_[ranked_[variant].family];
+  return variant;
 }
 
-std::size_t Frontier::most_promising() const {
-  return std::ranges::min_element(open_, {}, &Open::promise) - open_.begin();
+std::size_t Frontier::most_hopeful(double daring) const {
+  const std::vector<double> hopes = surrogate_.hopes(daring);
+  return *std::ranges::min_element(open_, {}, [&](std::size_t variant) { return hopes[variant]; });
 }
-
-// The lesser of two draws, which favours the cheaper half.
-std::size_t Frontier::random_pick() { return std::min(random_() % open_.size(), random_() % open_.size()); }
 
 }  // namespace fp4jit
