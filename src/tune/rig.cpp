@@ -126,12 +126,12 @@ double Rig::replayed_us(const Contestant& contestant, int calls, const TimingEff
   const auto graph = device_.capture(stream(), [&] {
     for (int call = 0; call < calls; ++call) contestant.call(workload_.arguments(call), stream());
   });
-  // The first launch uploads the graph.
+  // The first launch uploads the graph, and brings the clocks and the caches to their steady state.
   graph->launch(stream());
   std::vector<double> times;
   for (int replay = 0; replay < effort.replays; ++replay) {
-    // An untimed replay keeps the device busy while the host enqueues the timed one.
-    graph->launch(stream());
+    // An untimed replay keeps the device busy while the host enqueues the timed one. A long one can do without.
+    if (!times.empty() && times.back() * calls < kLongestReplayUs / 2) graph->launch(stream());
     times.push_back(device_.time_us(stream(), [&] { graph->launch(stream()); }) / calls);
     // Noise only adds time, so one slow replay is no proof.
     if (times.size() == 2 && std::ranges::min(times) > kHopelessReplayed * effort.rival_us) {
