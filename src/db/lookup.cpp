@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <tuple>
 
 #include "codegen/variants.hpp"
@@ -80,16 +81,17 @@ Chooser::Chooser(std::span<const Database> databases, const Problem& problem, co
 Choice Chooser::at(std::int64_t m) const {
   Problem problem = problem_;
   problem.m = m;
-  std::vector<Match> in_reach;
+  // Equal ranks keep the order of the databases.
+  std::multimap<std::tuple<double, TimeSource, bool>, Match> in_reach;
   for (const Match& match : matches_) {
-    if (const auto far = distance_in_m(m, match.m)) in_reach.emplace_back(match).distance += *far;
+    if (const auto far = distance_in_m(m, match.m)) {
+      in_reach.emplace(std::tuple(match.distance + *far, match.source, match.other_card), match);
+    }
   }
-  std::ranges::stable_sort(
-      in_reach, {}, [](const Match& match) { return std::tuple(match.distance, match.source, match.other_card); });
 
   Choice choice;
-  for (const Match& match : in_reach) {
-    const bool exact = match.distance == 0;
+  for (const auto& [rank, match] : in_reach) {
+    const bool exact = std::get<double>(rank) == 0;
     if (const auto why = why_illegal(problem, match.entry->config, target_)) {
       if (exact) {
         choice.stale.push_back(fmt::format("{}: the entry for {} is stale ({}); tune it again", match.database->name(),

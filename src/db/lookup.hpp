@@ -38,7 +38,7 @@ class Chooser {
  private:
   struct Match {
     std::int64_t m = 0;
-    double distance = 0;  // in all but M, until at() adds that
+    double distance = 0;  // in all but M
     TimeSource source = TimeSource::measured;
     bool other_card = false;
     const Entry* entry = nullptr;

@@ -43,7 +43,7 @@ class LocalRunner final : public TrialRunner {
  private:
   void build_operands() {
     rig_.reset();
-    rig_.emplace(device_, compiler_, problem_);
+    rig_ = std::make_unique<Rig>(device_, compiler_, problem_);
   }
 
   // Resets the scratch, so that no variant profits or suffers from what another left there.
@@ -77,7 +77,7 @@ class LocalRunner final : public TrialRunner {
   Device& device_;
   Compiler& compiler_;
   Problem problem_;
-  std::optional<Rig> rig_;
+  std::unique_ptr<Rig> rig_;
   Buffer workspace_;
   std::optional<Kernel> witness_;  // the first kernel that passed
   std::map<Config, Kernel> finalists_;

@@ -135,7 +135,7 @@ class Plot {
 
 std::string trial_table(const TunedShape& shape) {
   std::vector<Trial> trials = shape.result.trials;
-  std::ranges::stable_sort(trials, {}, [](const Trial& trial) { return passed(trial) ? trial.result.us : kNoRival; });
+  std::ranges::sort(trials, {}, [](const Trial& trial) { return passed(trial) ? trial.result.us : kNoRival; });
   std::string text =
       fmt::format("<details><summary>Every variant</summary><table>\n<tr><th>config<th class=number>{} us<th>outcome\n",
                   name_of(time_source_of(shape.device)));

@@ -119,7 +119,7 @@ TEST_CASE("the shipped databases have no bad or stale entry") {
   for (const auto& path : files_in(shipped_database_dir())) {
     if (path.extension() != ".json" || path.stem() == "schema") continue;
     const Database database = Database::read(path);
-    CHECK(database.warnings() == std::vector<std::string>{});
+    for (const std::string& warning : database.warnings()) FAIL_CHECK(warning);
     for (const auto& [key, entry] : database.entries()) {
       CHECK(key.arch == path.stem());
       CHECK(why_stale(entry).value_or("").empty());

@@ -162,7 +162,9 @@ TEST_CASE("a stopped search names no winner") {
 
 TEST_CASE("refining around the leaders finds the best variant although the cost model is no help") {
   std::vector<Config> configs;
-  for (int index = 0; index < 6 * 6 * 6 * 6; ++index) {
+  constexpr int kVariants = 6 * 6 * 6 * 6;
+  configs.reserve(kVariants);
+  for (int index = 0; index < kVariants; ++index) {
     configs.push_back({.family = "f",
                        .tile_m = 1 << index % 6,
                        .tile_n = 1 << index / 6 % 6,

@@ -55,11 +55,12 @@ TEST_CASE("a file as people save it gives the same shapes as a clean one") {
       "# decode\n16x2112x7168  # qkv\n4 X 96 X 512\n",
       "[{\"M\": 16, \"N\": \"2112\", \"K\": 7168.0},\n \"4x96x512\"]",
       "{\n\"entries\": [{\"m\": 16, \"n\": 2112, \"k\": 7168},\n{\"m\": 4, \"n\": 96, \"k\": 512}]}",
-      "[INFO] up\n1, 2, 3\n[aiter] shape is M:16, N:2112, K:7168, not found\n"
-      "shape is M:8, N:8, K:64, not found tuned config in a8w8_tuned_gemm.csv\n"
-      "shape is M:9, N:[aiter] cut\n{\"message\": \"shape is M:4, N:96, K:512\"}\n",
-      "hipblaslt-bench -m 2112 -n 16 -k 7168 --a_type f4_r --b_type f4_r\nhipblaslt-bench -m 1 -n 2 -k 32 -r f16_r\n"
-      "- ./hipblaslt-bench --sizem=96 --sizen=4 --sizek=512 --batch_count 1 -r f4_r\n",
+      std::string("[INFO] up\n1, 2, 3\n[aiter] shape is M:16, N:2112, K:7168, not found\n"
+                  "shape is M:8, N:8, K:64, not found tuned config in a8w8_tuned_gemm.csv\n"
+                  "shape is M:9, N:[aiter] cut\n{\"message\": \"shape is M:4, N:96, K:512\"}\n"),
+      std::string("hipblaslt-bench -m 2112 -n 16 -k 7168 --a_type f4_r --b_type f4_r\nhipblaslt-bench -m 1 -n 2 -k 32 "
+                  "-r f16_r\n"
+                  "- ./hipblaslt-bench --sizem=96 --sizen=4 --sizek=512 --batch_count 1 -r f4_r\n"),
   }));
   INFO(file);
   CHECK(shapes_in(file) == "16x2112x7168 4x96x512");

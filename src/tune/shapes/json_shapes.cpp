@@ -44,7 +44,7 @@ Shape shape_from_element(const Json& element) {
 }
 
 // Multimodal models keep their language model's sizes one level down.
-const Json& language_model(const Json& root) {
+Json language_model(const Json& root) {
   for (const char* name : {"text_config", "llm_config", "language_config"}) {
     if (root.contains(name) && root[name].contains("hidden_size")) return root[name];
   }
@@ -82,7 +82,7 @@ ShapeList shapes_from_json(std::string_view text, const std::string& name) {
 ShapeList parse_model(std::string bytes, const std::string& name, std::int64_t tensor_parallel,
                       std::span<const std::int64_t> batch_sizes) {
   const Json root = parse_json(decode_text(std::move(bytes)), name);
-  const Json& model = language_model(root);
+  const Json model = language_model(root);
   const auto size = [&](const char* key) -> std::optional<std::int64_t> {
     if (!model.contains(key) || model[key].is_null()) return std::nullopt;
     try {
