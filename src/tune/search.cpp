@@ -54,6 +54,9 @@ class Search {
     if (space_.incumbent) require(*space_.incumbent);
     if (space_.fallback && space_.fallback != space_.incumbent) require(*space_.fallback);
     total_ = frontier_.left() + required_left_;
+    // The first compiles overlap with building the operands.
+    feed_pool();
+    runner_.start(space_.problem);
     screen_variants();
     const bool complete = trials_.size() == total_;
     const auto winner = hold_finals();

@@ -10,6 +10,7 @@
 namespace fp4jit {
 
 struct SearchSpace {
+  Problem problem;
   std::vector<Config> ranked;       // cheapest first
   std::optional<Config> incumbent;  // these two are timed whatever the budget, and need not be among `ranked`
   std::optional<Config> fallback;
@@ -22,7 +23,7 @@ struct SearchResult {
   bool complete = false;              // every variant was tried
 };
 
-// The runner has been started. Of the options, the budget, the parallel compiles, `stop` and `on_progress` count.
+// It starts the runner. Of the options, the budget, the parallel compiles, `stop` and `on_progress` count.
 SearchResult search(const SearchSpace& space, const CompileVariant& compile, TrialRunner& runner,
                     const TuneOptions& options);
 

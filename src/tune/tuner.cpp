@@ -31,7 +31,7 @@ bool is_restricted(const TuneOptions& options) { return !options.only.empty() ||
 // Configs that were asked for and are illegal go to `refused`.
 SearchSpace space_of(const Problem& problem, const DeviceInfo& device, const TuneOptions& options,
                      std::vector<Trial>& refused) {
-  SearchSpace space{.noisy = !device.simulated};
+  SearchSpace space{.problem = problem, .noisy = !device.simulated};
   for (const Config& config : options.only) {
     if (auto why = why_illegal(problem, config, device.target)) {
       refused.push_back({config, {Outcome::illegal, 0, std::move(*why)}});
@@ -77,7 +77,6 @@ TuneResult tune(const Problem& problem, const DeviceInfo& device, Compiler& comp
   result.variants = space.ranked.size();
   if (space.ranked.empty()) return result;
 
-  runner.start(problem);
   TuneOptions rest = options;
   rest.budget_seconds = std::max(options.budget_seconds - stopwatch.seconds(), 1e-9);
   if (rest.parallel_compiles == 0) rest.parallel_compiles = compiler.workers();
