@@ -81,8 +81,9 @@ class Tiled final : public CdnaFamily {
     const int a = partition.slab_registers(partition.a);
     const int b = partition.slab_registers(partition.b);
     const bool staggered = is_staggered(variant.config);
+    const int strided = variant.problem.b_layout == Layout::plain ? 8 : 0;
     const int held = staggered ? kStaggeredFragments + 1 : partition.a.fragments + 1;
-    return {.registers = (held * a / partition.a.fragments) + (2 * b) + (2 * stage.copies),
+    return {.registers = (held * a / partition.a.fragments) + (2 * b) + (2 * stage.copies) + strided,
             .lds_bytes = stages * stage.bytes,
             .unrolled_rounds = std::min(partition.rounds, stages + 2),
             .instructions_per_step = ((a + b) / 3) + (4 * stage.copies / partition.steps),
