@@ -1,4 +1,5 @@
 // A chunk is the 32 values along K that one lane holds. This file converts chunks between FP4 and 16 bits, exactly.
+// The hardware conversions are not documented for the E8M0 bytes 0 and 255, so a wave that meets one takes a detour.
 #pragma once
 #include "cdna/instructions.hip"
 #include "common/quantise.hip"
@@ -16,9 +17,6 @@ struct WideChunk {
   METHOD u32 pair(int index) const { return piece[index / 4][index % 4]; }
   METHOD void set_pair(int index, u32 bits) { piece[index / 4][index % 4] = bits; }
 };
-
-// The hardware conversions are not documented for the E8M0 bytes 0 and 255, so a wave that meets one takes a detour.
-DEVICE bool meets_extreme_scale(u32 byte) { return __builtin_expect(any_lane(byte - 1 >= 254), false); }
 
 DEVICE Vector<u16, 2> magnitudes(u32 pair) { return bits_as<Vector<u16, 2>>(pair & 0x7FFF7FFF); }
 
@@ -43,20 +41,48 @@ DEVICE u32 avoid_extreme_scale(WideChunk& values, u32 byte) {
   return lesser(greater(byte, 1), 254);
 }
 
-template <DType kType, Rule kScaleRule>
-DEVICE PackedChunk quantise_mx(WideChunk values) {
-  const u32 scale = mx_scale_byte<kScaleRule>(largest_magnitude_bits<kType>(values));
-  u32 divisor = scale;
-  if (meets_extreme_scale(scale)) divisor = avoid_extreme_scale(values, scale);
+// The 16 bits of the largest magnitude, in half the instructions: bf16 values sort as their bits do when read as fp16.
+// It holds if the result reads as a normal fp16 number.
+DEVICE u32 quick_largest_magnitude(const WideChunk& values) {
+  using Halves = Vector<_Float16, 2>;
+  Halves most = bits_as<Halves>(values.pair(0)), least = most;
+  UNROLL for (int i = 1; i < 16; ++i) {
+    most = __builtin_elementwise_maximum(most, bits_as<Halves>(values.pair(i)));
+    least = __builtin_elementwise_minimum(least, bits_as<Halves>(values.pair(i)));
+  }
+  const Vector<u16, 2> largest = magnitudes(bits_as<u32>(__builtin_elementwise_maximum(most, -least)));
+  return greater(largest[0], largest[1]);
+}
+
+template <DType kType>
+DEVICE Piece narrow(const WideChunk& values, u32 scale_byte) {
   Piece codes = {};
   // Word by word within each byte, since a conversion must not follow the one that wrote its register.
   repeat<16>([&]<int kIndex>() INLINED {
     constexpr int kWord = kIndex % 4, kByte = kIndex / 4;
     // Every byte is replaced, so the word may start as any register that is no longer needed.
     const u32 before = kByte == 0 ? values.piece[kWord][0] : codes[kWord];
-    codes[kWord] = narrow_pair<kType, kByte>(before, values.piece[kWord][kByte], as_float(divisor << 23));
+    codes[kWord] = narrow_pair<kType, kByte>(before, values.piece[kWord][kByte], as_float(scale_byte << 23));
   });
-  return {codes, scale};
+  return codes;
+}
+
+template <DType kType, Rule kScaleRule>
+DEVICE PackedChunk quantise_mx(WideChunk values) {
+  constexpr u32 kLeastNormalHalf = 0x0400, kInfiniteHalf = 0x7C00;
+  const u32 quick = quick_largest_magnitude(values);
+  // Normal fp16 bits give a scale byte far from 0 and 255 in both types.
+  if (__builtin_expect(any_lane(quick - kLeastNormalHalf >= kInfiniteHalf - kLeastNormalHalf), false)) {
+    const u32 scale = mx_scale_byte<kScaleRule>(largest_magnitude_bits<kType>(values));
+    const u32 divisor = avoid_extreme_scale(values, scale);
+    const Piece codes = narrow<kType>(values, divisor);
+    keep_branch();
+    return {codes, scale};
+  }
+  const u32 largest = as_bits(pair_value<kType>(quick, 0));
+  __builtin_assume(largest < 0x7F800000);
+  const u32 scale = mx_scale_byte<kScaleRule>(largest);
+  return {narrow<kType>(values, scale), scale};
 }
 
 template <DType kType>
@@ -85,7 +111,8 @@ DEVICE WideChunk widen_through_fp32(Piece codes, Vector<float, 2> factors) {
 
 // To bf16, which has the range of E8M0.
 DEVICE WideChunk widen_mx(const PackedChunk& packed) {
-  if (meets_extreme_scale(packed.scales)) return widen_through_fp32(packed.codes, e8m0_value(packed.scales));
+  if (__builtin_expect(any_lane(packed.scales - 1 >= 254), false))
+    return widen_through_fp32(packed.codes, e8m0_value(packed.scales));
   WideChunk wide;
   repeat<16>([&]<int kPair>() INLINED {
     const float scale = as_float(packed.scales << 23);

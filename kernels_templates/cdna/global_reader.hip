@@ -8,12 +8,11 @@ class GlobalReader {
   METHOD GlobalReader(const KernelArguments& args, const Tile& tile, int first_row) {
     const u32 own_values = Side::value_offset(own_byte()), own_scales = Side::scale_offset(own_column());
     UNROLL for (int fragment = 0; fragment < Side::kFragments; ++fragment) {
-      const int index = first_row + fragment * kFragmentRows;
       Row& row = rows_[fragment];
       if constexpr (Side::kWholeFragments) {
-        row = Side::fragment(args, tile, index);
+        row = Side::fragment(args, tile, first_row, fragment);
       } else {
-        row = Side::row(args, tile, index + lane_row());
+        row = Side::row(args, tile, first_row + fragment * kFragmentRows + lane_row());
       }
       // A row beyond the matrix has become a real one, which may be the second of its pair.
       if constexpr (Side::kPairsRows) row.scales = __builtin_align_down(row.scales, 2);

@@ -49,10 +49,21 @@ struct Weights : Side<DType::fp4, kWeightLayout, kWeightScaleLayout, kTileN, kFr
 
   // Where no fragment is cut by the end of the matrix, a row's address is its fragment's plus its lane's offset.
   static constexpr bool kWholeFragments = !kSwapped && kCompiledN % kFragmentRows == 0;
-  DEVICE Row fragment(const KernelArguments& args, const Tile& tile, int index) {
-    const int n = kCompiledN % kTileN == 0 ? tile.n + index : lesser(tile.n + index, kCompiledN - kFragmentRows);
-    __builtin_assume(n >= 0 && n < kCompiledN);
-    return weight_row(args, 0, n & -kFragmentRows);
+  DEVICE Row fragment(const KernelArguments& args, const Tile& tile, int first, int index) {
+    constexpr bool kWholeTiles = kCompiledN % kTileN == 0;
+    const auto row_at = [&](int n) INLINED {
+      __builtin_assume(n >= 0 && n < kCompiledN);
+      return weight_row(args, 0, n & -kFragmentRows);
+    };
+    if constexpr (!kWholeTiles)
+      return row_at(lesser(tile.n + first + index * kFragmentRows, kCompiledN - kFragmentRows));
+    // Constant distances from the first fragments cost the fewest instructions ahead of the first load.
+    constexpr int kPeriod = kScaleLayout == Layout::plain ? 1 : kScaleLayout == Layout::aiter ? 2 : 8;
+    const i64 stride = kValueLayout == Layout::plain ? args.b_row_stride : kK / 2;
+    const int repeated = index / kPeriod * kPeriod * kFragmentRows;
+    return {row_at(tile.n + first).values + index * kFragmentRows * stride,
+            row_at(tile.n + first + index % kPeriod * kFragmentRows).scales +
+                scale_row_offset<kScaleLayout>(repeated, kScaleColumns)};
   }
 };
 

@@ -30,7 +30,7 @@ Conversion conversion_of(const Variant& variant, const Partition& partition) {
   // Widened weights are kept while the fragments of A pass by.
   const int widened = 16 * (a == 1 ? 1 : b);
   switch (problem.op) {
-    case Op::mxfp4: return partition.a.packed ? Conversion{0, 0, 1} : Conversion{64 * a, 20, 1};
+    case Op::mxfp4: return partition.a.packed ? Conversion{0, 0, 1} : Conversion{48 * a, 28, 1};
     case Op::mxfp4_w4a16:
       return bf16 ? Conversion{25 * b, widened + 8, 4} : Conversion{(25 * b) + (112 * a), widened + 40, 8};
     case Op::nvfp4_w4a16: return {(bf16 ? 54 : 40) * b, widened + 12, 4};
