@@ -22,6 +22,7 @@ DEVICE int image_offset(int token, int atom, int chunk) {
 
 // Rows count the tile's tokens step by step: row r is token r % kTileM of step r / kTileM. The whole warp calls each
 // method.
+template <int kLandedAtomBytes = kAtomBytes>
 class EightRows {
  public:
   // Rows `first` to `first + 7`, as far as they are below `count`, where row 0 is in `step`.
@@ -90,7 +91,7 @@ class EightRows {
   // Swizzled for the reads that follow.
   DEVICE u8* landing(u8* images, u32 row, int atom, int chunk) {
     const u32 swizzle = kActivation == Activation::packed ? row % 8 : row % 2 * 4;
-    return images + row / kTileM * kImageBytes + atom * kAtomBytes + row % kTileM * 128 + (chunk ^ swizzle) * 16;
+    return images + row / kTileM * kImageBytes + atom * kLandedAtomBytes + row % kTileM * 128 + (chunk ^ swizzle) * 16;
   }
 
   METHOD const u8* scale_at(u32 k) const {

@@ -24,7 +24,7 @@ struct HeldRows {
   METHOD bool has(u32 turn) const {
     return turn < ceil_div(kHeldSteps * kTileM, kRowsPerTurn) && first(turn) < count();
   }
-  METHOD EightRows at(u32 turn) const { return {args, tile, steps.begin, first(turn), count()}; }
+  METHOD EightRows<> at(u32 turn) const { return {args, tile, steps.begin, first(turn), count()}; }
 
   // The first turn stands apart so that its addresses can be ready early.
   METHOD void request(u8* images) const {

@@ -58,7 +58,8 @@ DEVICE const u8* align_down(const u8* address, u64 alignment) {
 }
 
 // kOverlap: 0 is an ordinary launch. Otherwise the kernel may start while its predecessor runs, and lets its own
-// successor start as soon as it has waited (1) or when its main loop ends (2).
+// successor start as soon as it has waited (1), when its main loop ends (2), or at its exit (3). An early successor
+// that fits on only a few multiprocessors crowds onto those, so no choice is best everywhere.
 DEVICE void before_first_access(u64 addresses) {
   if constexpr (kOverlap != 0) wait_for_predecessor(addresses);
   if constexpr (kOverlap == 1) let_successor_start();

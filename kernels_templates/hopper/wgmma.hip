@@ -34,7 +34,7 @@ DEVICE void feed_converting(const KernelArguments& args, const Tile& tile, Range
   const u32 first = warp_id() - kMathWarps;
   const u32 jobs = (slice.end - slice.begin) * kTokenGroups;
   const auto rows_of = [&](u32 job) {
-    return EightRows(args, tile, slice.begin + job / kTokenGroups, job % kTokenGroups * 8);
+    return EightRows<>(args, tile, slice.begin + job / kTokenGroups, job % kTokenGroups * 8);
   };
   const auto request = [&](u32 job) {
     if (job < jobs) {

@@ -66,7 +66,7 @@ TEST_CASE("An illegal variant is refused with the rule that it breaks") {
       {"gfx950", "wgmma:tile=64x64x512,waves=1x4x1", "no kernel family 'wgmma'"},
       {"sm_100", "wgmma:tile=64x64x512,waves=1x4x1", "no kernel family 'wgmma'"},
       {"sm_90", "mma:tile=8x16x128,turbo=1", "no knob 'turbo'"},
-      {"sm_90", "mma:tile=8x16x128,overlap=3", "overlap must be from 0 to 2"},
+      {"sm_90", "mma:tile=8x16x128,overlap=4", "overlap must be from 0 to 3"},
       {"sm_80", "mma:tile=8x16x128,overlap=1", "sm_90 or later"},
       {"sm_90", "mma:tile=8x24x128", "multiple of 16"},
       {"sm_90", "mma:tile=8x16x128,split=17", "too few for split=17"},

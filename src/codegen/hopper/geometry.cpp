@@ -94,4 +94,29 @@ void set_split(Config& config, int split, const Target& target) {
   config.set_extra(kClusterKnob.name, target.version >= 90 && split > 1 && split <= kMaxCluster ? 1 : 0);
 }
 
+void add_launch_modes(Config config, const Target& target, std::vector<Config>& configs) {
+  for (int overlap = 0; overlap <= (target.version >= 90 ? kOverlapKnob.most : 0); ++overlap) {
+    // Waiting for the exit pays only where the successor is small, as fp4jit_prepare is.
+    if (overlap == (config.separate ? 0 : 3)) continue;
+    config.set_extra(kOverlapKnob.name, overlap);
+    configs.push_back(config);
+  }
+}
+
+std::vector<Config> shortlist(const Family& family, const Problem& problem, const Target& target,
+                              std::vector<Config> configs) {
+  constexpr std::size_t kShortlist = 200;
+  std::vector<std::pair<double, std::size_t>> ranked;
+  for (std::size_t index = 0; index < configs.size(); ++index) {
+    const Variant variant{problem, configs[index], target};
+    if (!family.why_illegal(variant)) ranked.emplace_back(family.cost_us(variant), index);
+  }
+  std::ranges::sort(ranked);
+  ranked.resize(std::min(ranked.size(), kShortlist));
+  std::vector<Config> kept;
+  kept.reserve(ranked.size());
+  for (const auto& [cost, index] : ranked) kept.push_back(std::move(configs[index]));
+  return kept;
+}
+
 }  // namespace fp4jit::hopper

@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "codegen/family.hpp"
 
@@ -13,7 +14,7 @@ inline constexpr int kStepK = 128;
 inline constexpr int kMaxStages = 16;
 inline constexpr int kMaxCluster = 8;
 inline constexpr ExtraKnob kClusterKnob{"cluster", 1};
-inline constexpr ExtraKnob kOverlapKnob{"overlap", 2};
+inline constexpr ExtraKnob kOverlapKnob{"overlap", 3};
 
 struct Geometry {
   explicit Geometry(const Variant& variant);
@@ -39,6 +40,13 @@ void emit_geometry(const Variant& variant, SourceBuilder& source);
 
 // Sets split-K, through a cluster where the chip has them.
 void set_split(Config& config, int split, const Target& target);
+
+// Adds the config in each way of launching that can be the fastest.
+void add_launch_modes(Config config, const Target& target, std::vector<Config>& configs);
+
+// The knobs multiply to thousands of variants. These are the legal ones that the cost model gives a chance.
+std::vector<Config> shortlist(const Family& family, const Problem& problem, const Target& target,
+                              std::vector<Config> configs);
 
 const Family& mma_family();
 const Family& wgmma_family();

@@ -26,18 +26,15 @@ std::vector<int> tile_heights(std::int64_t m) {
 // Holds as much of the slice as fits, and adds the result in its useful depths and launch modes.
 void add_depths(Config config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
   const std::int64_t turns = ceil_div(ceil_div(ceil_div(problem.k, kStepK), config.split_k), config.waves_k);
-  for (const int stages : {1, 2, 4, 8}) {
-    if (stages / 2 >= turns || (stages == 1 && turns > 2)) continue;
-    config.stages = static_cast<int>(std::min<std::int64_t>(stages, turns));
+  for (const int stages : {1, 2, 3, 4}) {
+    if (stages > turns || (stages == 1 && turns > 2)) continue;
+    config.stages = stages;
     for (std::int64_t parts = 1; parts < 2 * turns; parts *= 2) {
       config.tile_k =
           static_cast<int>(std::min<std::int64_t>(ceil_div(turns, parts) * config.waves_k * kStepK, kMaxKnob));
       if (Geometry({problem, config, target}).shared_bytes <= target.shared_bytes) break;
     }
-    for (int overlap = 0; overlap <= (target.version >= 90 ? kOverlapKnob.most : 0); ++overlap) {
-      config.set_extra(kOverlapKnob.name, overlap);
-      configs.push_back(config);
-    }
+    add_launch_modes(config, target, configs);
   }
 }
 
@@ -71,12 +68,12 @@ class MmaFamily final : public Family {
     Config config{.family = std::string(name())};
     for (const int tile_m : tile_heights(problem.m)) {
       config.tile_m = tile_m;
-      for (const int waves_n : {1, 2, 3, 4, 7, 8, 14, 16}) {
+      for (const int waves_n : {1, 2, 3, 4, 5, 6, 7, 8, 9, 14, 16}) {
         config.waves_n = waves_n;
         for (const int row_groups : {1, 2}) {
           config.tile_n = 16 * row_groups * waves_n;
           if (config.tile_n >= 2 * round_up(problem.n, 16)) continue;
-          for (const int waves_k : {1, 2, 4, 8, 16}) {
+          for (const int waves_k : {1, 2, 3, 4, 8, 16}) {
             config.waves_k = waves_k;
             if (config.waves() > 16 || (config.waves() < 4 && waves_k < steps / 2)) continue;
             for (const int split : {1, 2, 3, 4, 8, 16}) {
@@ -89,7 +86,7 @@ class MmaFamily final : public Family {
         }
       }
     }
-    return configs;
+    return shortlist(*this, problem, target, std::move(configs));
   }
 
   [[nodiscard]] double cost_us(const Variant& variant) const override {

@@ -11,6 +11,9 @@ namespace {
 
 constexpr int kMaxTileM = 256;
 constexpr int kMaxRingSteps = 32;
+constexpr int kPrepareTokens = 32;
+// With what the hardware reserves for a workgroup.
+constexpr int kPrepareSharedBytes = kPrepareTokens * kStepK * 2 + 1024;
 // Warpgroups of feeders beyond the first.
 constexpr ExtraKnob kFeedersKnob{"feeders", 1};
 
@@ -66,7 +69,7 @@ void emit_instruction(int tile_m, SourceBuilder& source) {
 
 std::vector<int> tile_heights(std::int64_t m) {
   std::vector<int> heights;
-  for (const int height : {8, 16, 32, 48, 64, 96, 128, 192, 256}) {
+  for (const int height : {8, 16, 24, 32, 48, 56, 64, 96, 104, 128, 192, 256}) {
     const bool pads_little = round_up(m, height) * 3 <= round_up(m, 8) * 4;
     const bool covers_first = height >= m && (heights.empty() || heights.back() < m);
     if (covers_first || (height < m && pads_little && height * 4 >= std::min<std::int64_t>(m, 256)))
@@ -78,23 +81,28 @@ std::vector<int> tile_heights(std::int64_t m) {
 // Gives the ring what shared memory the weights leave, and adds the result in its useful depths and launch modes.
 void add_depths(Config config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
   const std::int64_t turns = ceil_div(ceil_div(ceil_div(problem.k, kStepK), config.split_k), config.waves_k);
-  for (const int stages : {2, 4, 8}) {
+  // Beyond this a ring hides no more latency.
+  const std::int64_t longest_ring = config.separate ? 1024 / config.tile_m : 16;
+  const std::int64_t room = target.shared_bytes - (config.separate ? kPrepareSharedBytes : 0);
+  for (const int stages : {2, 4}) {
     if (stages > 2 && stages / 2 >= turns) continue;
     config.stages = static_cast<int>(std::min<std::int64_t>(stages, turns));
-    for (std::int64_t held = std::min<std::int64_t>(turns, 16 / config.waves_k); held > 0; --held) {
+    for (std::int64_t held = std::min(turns, std::min<std::int64_t>(longest_ring, 16) / config.waves_k); held > 0;
+         --held) {
       config.tile_k = static_cast<int>(held) * config.waves_k * kStepK;
-      if (Geometry({problem, config, target}).shared_bytes <= target.shared_bytes) break;
+      if (Geometry({problem, config, target}).shared_bytes <= room) break;
     }
-    for (int overlap = 0; overlap <= kOverlapKnob.most; ++overlap) {
-      config.set_extra(kOverlapKnob.name, overlap);
-      for (const int feeders : {-1, 0, 1}) {
-        if (feeders < 0 && overlap == 0) continue;
-        config.separate = feeders < 0;
-        config.set_extra(kFeedersKnob.name, std::max(feeders, 0));
-        configs.push_back(config);
-      }
-    }
+    add_launch_modes(config, target, configs);
   }
+}
+
+void add_feeders(Config config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
+  add_depths(config, problem, target, configs);
+  config.separate = true;
+  add_depths(config, problem, target, configs);
+  config.separate = false;
+  config.set_extra(kFeedersKnob.name, 1);
+  add_depths(config, problem, target, configs);
 }
 
 class WgmmaFamily final : public Family {
@@ -125,7 +133,7 @@ class WgmmaFamily final : public Family {
     std::vector<Config> configs;
     if (problem.m < 8) return configs;
     const std::int64_t steps = ceil_div(problem.k, kStepK);
-    Config config{.family = std::string(name())};
+    Config config{.family = std::string(name()), .tile_k = kStepK};
     for (const int tile_m : tile_heights(problem.m)) {
       config.tile_m = tile_m;
       for (const int waves_n : {4, 8, 12, 16}) {
@@ -140,13 +148,13 @@ class WgmmaFamily final : public Family {
               set_split(config, split, target);
               const bool floods_chip = Variant{problem, config, target}.workgroups() > 3 * target.compute_units;
               if (waves_k * split > steps || (split > 1 && floods_chip)) continue;
-              add_depths(config, problem, target, configs);
+              add_feeders(config, problem, target, configs);
             }
           }
         }
       }
     }
-    return configs;
+    return shortlist(*this, problem, target, std::move(configs));
   }
 
   [[nodiscard]] double cost_us(const Variant& variant) const override {
@@ -159,8 +167,8 @@ class WgmmaFamily final : public Family {
     const Geometry geometry(variant);
     Resources needs = common_resources(variant);
     needs.threads += 32 * feeder_warps(variant.config);
-    needs.prepare_threads = 4 * variant.config.tile_m;
-    needs.prepare_groups = geometry.steps;
+    needs.prepare_threads = 4 * kPrepareTokens;
+    needs.prepare_groups = geometry.steps * ceil_div(variant.config.tile_m, kPrepareTokens);
     needs.prepared_bytes = geometry.steps * geometry.image_bytes;
     return needs;
   }
@@ -171,6 +179,7 @@ class WgmmaFamily final : public Family {
     emit_instruction(variant.config.tile_m, source);
     source.constant("kFeederWarps", feeder_warps(variant.config))
         .constant("kMathRegisters", registers.math == registers.at_launch ? 0 : registers.math)
+        .constant("kPrepareTokens", kPrepareTokens)
         .constant("kFeederRegisters", registers.feeder)
         .include(variant.config.separate ? "hopper/prepare.hip" : "hopper/wgmma.hip");
   }
