@@ -218,6 +218,12 @@ std::vector<Config> legal_variants(const Problem& problem) {
       if (!why_illegal(problem, config, target())) pool.push_back(std::move(config));
     }
   }
+  // The tuner leaves out what cannot win on this chip, but a user may still ask for it.
+  for (std::size_t index = 0, count = pool.size(); index < count; ++index) {
+    Config bare = pool[index];
+    bare.extras.clear();
+    if (bare != pool[index] && !why_illegal(problem, bare, target())) pool.push_back(std::move(bare));
+  }
   return pool;
 }
 
