@@ -119,7 +119,9 @@ double rough_us(const Variant& variant, const Partition& partition, const Pipeli
   const double in_flight =
       kBytesInFlight / (std::max(shortage, 1.0) + (config.stages < partition.rounds ? 0.3 * shortage : 0));
   const double gaps = pipeline.drains && resident < 2 ? turns * (partition.rounds - 1) * kLatency * 0.6 : 0;
-  const double fetch = (groups * partition.rounds * per_round / in_flight * kLatency) + gaps;
+  // The first loads are all under way during the latency that every workgroup starts with.
+  const double windows = groups * partition.rounds * per_round / in_flight;
+  const double fetch = ((windows - (0.6 * std::min(windows, 1.0))) * kLatency) + gaps;
   const double memory = memory_cycles(variant, partition);
 
   // The last round's arithmetic, and whatever else cannot hide behind the slowest resource.
