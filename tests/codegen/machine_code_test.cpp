@@ -58,25 +58,35 @@ std::multimap<std::string, Config> neighbours(const Config& base, const Family& 
   return near;
 }
 
+// Changes each knob that is not in `seen` yet, in the first candidate that allows it.
+void vary_new_knobs(const Family& family, const Problem& problem, const Target& target, std::set<std::string>& seen) {
+  for (const Config& base : candidates(problem, target)) {
+    if (base.family != family.name()) continue;
+    for (const auto& [knob, other] : neighbours(base, family)) {
+      if (why_illegal(problem, other, target) || !seen.insert(knob).second) continue;
+      INFO(to_string(base) << " against " << to_string(other));
+      CHECK((machine_code(problem, base, target) != machine_code(problem, other, target)));
+    }
+  }
+}
+
 }  // namespace
 
 TEST_CASE("Every knob changes the machine code") {
   const Target target = target_for(GENERATE("gfx950", "sm_90"));
   if (!has_compiler(target)) return;
-  const Problem problem =
-      resolve_layouts({.m = 32, .n = 2048, .k = 8192, .b_layout = Layout::native, .b_scale_layout = Layout::native});
+
   std::set<std::string> varied;
   for (const Family* family : families_for(target)) {
     std::set<std::string> seen;
-    for (const Config& base : candidates(problem, target)) {
-      if (base.family != family->name()) continue;
-      for (const auto& [knob, other] : neighbours(base, *family)) {
-        if (why_illegal(problem, other, target) || !seen.insert(knob).second) continue;
-        INFO(to_string(base) << " against " << to_string(other));
-        CHECK((machine_code(problem, base, target) != machine_code(problem, other, target)));
-      }
+    for (const std::int64_t m : {32, 2048}) {
+      const Problem problem{.m = m, .n = 2048, .k = 8192, .b_layout = Layout::aiter, .b_scale_layout = Layout::aiter};
+      vary_new_knobs(*family, problem, target, seen);
     }
-    for (const ExtraKnob& knob : family->extra_knobs()) CHECK(seen.contains(std::string(knob.name)));
+    for (const ExtraKnob& knob : family->extra_knobs()) {
+      INFO(knob.name << " of " << family->name());
+      CHECK(seen.contains(std::string(knob.name)));
+    }
     varied.merge(seen);
   }
   for (const char* knob : {"tile M", "tile N", "tile K", "waves N", "waves K", "stages", "split", "quant"}) {

@@ -60,7 +60,10 @@ Problem small_problem(std::int64_t m) { return {.m = m, .n = 64, .k = 1024}; }
 
 Config scratch_config(const Problem& problem) {
   const Target& target = device().info().target;
-  for (Config config : candidates(problem, target)) {
+  Problem taller = problem;
+  taller.m = std::max<std::int64_t>(problem.m, 16);
+  for (Config config : candidates(taller, target)) {
+    config.set_extra("cluster", 0);
     config.split_k = 2;
     config.separate = true;
     if (!why_illegal(problem, config, target) && plan_launch(problem, config, target).uses_counters()) return config;
