@@ -111,7 +111,8 @@ void Coherence::read(int wave, const Instruction& instruction, const Access& acc
 }
 
 // An atomic learns what earlier atomics on its address released, if it returns a value, and adds what it knows.
-std::shared_ptr<const Coherence::Knowledge> Coherence::exchange(int wave, const Instruction& instruction, const Write& previous) {
+std::shared_ptr<const Coherence::Knowledge> Coherence::exchange(int wave, const Instruction& instruction,
+                                                                const Write& previous) {
   if (previous.released && instruction.destination.present()) {
     waves_[wave].pending.emplace_back(waits_.progress(wave).issued[vector_memory], previous.released);
   }
@@ -134,7 +135,8 @@ void Coherence::write(int wave, const Instruction& instruction, const Access& ac
       auto released = exchange(wave, instruction, writes_[last_write(access.address[lane])]);
       if (released != writes_.back().released) writes_.emplace_back(own).released = std::move(released);
     }
-    for (u64 i = 0; i < access.in_range[lane]; ++i) last_write(access.address[lane] + i) = static_cast<u32>(writes_.size() - 1);
+    for (u64 i = 0; i < access.in_range[lane]; ++i)
+      last_write(access.address[lane] + i) = static_cast<u32>(writes_.size() - 1);
   });
 }
 

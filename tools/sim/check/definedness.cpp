@@ -26,7 +26,8 @@ bool all_marked_defined(const Content* contents, u32 bytes) {
     all.fill(Content::defined);
     return all;
   }();
-  return bytes == 16 ? std::memcmp(contents, kAllDefined.data(), 16) == 0 : std::memcmp(contents, kAllDefined.data(), bytes) == 0;
+  return bytes == 16 ? std::memcmp(contents, kAllDefined.data(), 16) == 0
+                     : std::memcmp(contents, kAllDefined.data(), bytes) == 0;
 }
 
 }  // namespace
@@ -38,7 +39,9 @@ Definedness::Story Definedness::Shadow::first_story(const std::vector<u16>& numb
   return nullptr;
 }
 
-const Lanes& Definedness::Shadow::bits(int number) const { return stories_[number] != nullptr ? bits_[number] : kDefined; }
+const Lanes& Definedness::Shadow::bits(int number) const {
+  return stories_[number] != nullptr ? bits_[number] : kDefined;
+}
 
 void Definedness::Shadow::set(int number, const Lanes& bits, u64 lanes, Story story) {
   Story& own = stories_[number];
@@ -64,7 +67,8 @@ void Definedness::begin_workgroup(u64 /*id*/, AddressSpaces& spaces) {
 
 void Definedness::require_defined(const Shadow& shadow, const Operand& operand, u64 lanes, const char* what) {
   for (int number = operand.index; number < operand.index + operand.count; ++number) {
-    if (shadow.story(number) != nullptr && (!operand.is_vector() || (lanes_with(shadow.bits(number), ~0U) & lanes) != 0)) {
+    if (shadow.story(number) != nullptr &&
+        (!operand.is_vector() || (lanes_with(shadow.bits(number), ~0U) & lanes) != 0)) {
       fault("{} depends on {}", what, *shadow.story(number));
     }
   }
@@ -75,7 +79,8 @@ void Definedness::require_defined(const Shadow& shadow, const Operand& operand, 
 void Definedness::follow_arithmetic(Wave& wave, Shadow& shadow, const Instruction& instruction, Story story) {
   std::vector<std::pair<u16, Lanes>> saved;
   for (const auto* numbers : {&instruction.reads, &instruction.writes}) {
-    for (const u16 number : *numbers) std::ranges::copy(words_of(wave, number), saved.emplace_back(number, kDefined).second.begin());
+    for (const u16 number : *numbers)
+      std::ranges::copy(words_of(wave, number), saved.emplace_back(number, kDefined).second.begin());
   }
   std::vector<Lanes> first(instruction.writes.size(), kDefined);
   std::vector<Lanes> changed(instruction.writes.size(), kDefined);
@@ -95,8 +100,10 @@ void Definedness::follow_arithmetic(Wave& wave, Shadow& shadow, const Instructio
       for (std::size_t i = 0; i < words.size(); ++i) changed[result][i] |= words[i] ^ first[result][i];
     }
   }
-  for (const auto& [number, values] : saved) std::copy_n(values.begin(), words_of(wave, number).size(), words_of(wave, number).begin());
-  for (std::size_t result = 0; result < first.size(); ++result) shadow.set(instruction.writes[result], changed[result], kAllLanes, story);
+  for (const auto& [number, values] : saved)
+    std::copy_n(values.begin(), words_of(wave, number).size(), words_of(wave, number).begin());
+  for (std::size_t result = 0; result < first.size(); ++result)
+    shadow.set(instruction.writes[result], changed[result], kAllLanes, story);
   require_defined(shadow, {.kind = Operand::Kind::scalar, .index = kExec, .count = 2}, 1, "the EXEC mask");
 }
 
@@ -121,7 +128,8 @@ void Definedness::follow_matrix(const Wave& wave, Shadow& shadow, const Instruct
   std::array<u64, 32> columns{};  // that are undefined, by row
   for (int lane = 0; lane < kLanes; ++lane) {
     const u64 spoilt = bit(spoils_all[0], lane) ? kAllLanes
-                                                : spoils_all[1] | (bit(garbage[0], lane) ? nonzero[1] : 0) | (bit(nonzero[0], lane) ? garbage[1] : 0);
+                                                : spoils_all[1] | (bit(garbage[0], lane) ? nonzero[1] : 0) |
+                                                      (bit(nonzero[0], lane) ? garbage[1] : 0);
     columns[lane % side] |= spoilt >> (lane / side * side);
   }
   const Operand& addend = instruction.sources[2];
@@ -150,13 +158,17 @@ void Definedness::add_from_memory(const Instruction& instruction, const Access& 
       if (bytes.story != nullptr) continue;
       constexpr std::array kPlaces{"never-written device memory", "uninitialised LDS", "uninitialised scratch"};
       const bool passed_on = *allocation->contents(address + i) == Content::tainted;
-      bytes.story = &*stories_.insert(passed_on ? allocation->taint_story()
-                                                : fmt::format("{}, read by {}", kPlaces[static_cast<int>(access.space)], instruction.quoted())).first;
+      bytes.story = &*stories_
+                          .insert(passed_on ? allocation->taint_story()
+                                            : fmt::format("{}, read by {}", kPlaces[static_cast<int>(access.space)],
+                                                          instruction.quoted()))
+                          .first;
     }
   });
 }
 
-void Definedness::add_from_registers(const Shadow& shadow, const Instruction& instruction, const Access& access, Bytes& bytes) {
+void Definedness::add_from_registers(const Shadow& shadow, const Instruction& instruction, const Access& access,
+                                     Bytes& bytes) {
   for (u32 i = 0; shadow.any() && i < access.bytes; ++i) {
     const u32 place = i + (instruction.opcode->has(high_half) ? 2 : 0);
     const int number = access.stored + static_cast<int>(place / 4);
@@ -183,7 +195,8 @@ void Definedness::put_in_memory(const Instruction& instruction, const Access& ac
   });
 }
 
-void Definedness::put_in_registers(Shadow& shadow, const Instruction& instruction, const Access& access, const Bytes& bytes) {
+void Definedness::put_in_registers(Shadow& shadow, const Instruction& instruction, const Access& access,
+                                   const Bytes& bytes) {
   if (!instruction.destination.present() || (bytes.story == nullptr && !shadow.any())) return;
   for (u32 word = 0; 4 * word < access.bytes; ++word) {
     Lanes bits{};
@@ -198,7 +211,8 @@ void Definedness::put_in_registers(Shadow& shadow, const Instruction& instructio
 void Definedness::follow_memory(Shadow& shadow, const Instruction& instruction, const Accesses& accesses) {
   for (const int source : {0, 2, 3}) {
     const bool is_data = source == 2 && instruction.is_lds();
-    if (shadow.any() && !is_data) require_defined(shadow, instruction.sources[source], accesses.parts[0].lanes, "the address");
+    if (shadow.any() && !is_data)
+      require_defined(shadow, instruction.sources[source], accesses.parts[0].lanes, "the address");
   }
   Bytes bytes;
   for (const Access& access : accesses) {

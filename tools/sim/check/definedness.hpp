@@ -45,9 +45,11 @@ class Definedness final : public Observer {
     Story story = nullptr;
   };
   void add_from_memory(const Instruction& instruction, const Access& access, Bytes& bytes);
-  static void add_from_registers(const Shadow& shadow, const Instruction& instruction, const Access& access, Bytes& bytes);
+  static void add_from_registers(const Shadow& shadow, const Instruction& instruction, const Access& access,
+                                 Bytes& bytes);
   static void put_in_memory(const Instruction& instruction, const Access& access, const Bytes& bytes);
-  static void put_in_registers(Shadow& shadow, const Instruction& instruction, const Access& access, const Bytes& bytes);
+  static void put_in_registers(Shadow& shadow, const Instruction& instruction, const Access& access,
+                               const Bytes& bytes);
 
   std::vector<Shadow> waves_;
   std::set<std::string> stories_;

@@ -47,7 +47,8 @@ u32 read_of_valu_vector(const Instruction& writer, const Instruction& reader, u1
 
 u32 read_after_write(const Instruction& writer, const Instruction& reader, u16 number) {
   if (is_matrix(writer)) return read_of_matrix_result(writer, reader, number);
-  if (writer.is_valu()) return number < kFirstVgpr ? read_of_valu_scalar(reader, number) : read_of_valu_vector(writer, reader, number);
+  if (writer.is_valu())
+    return number < kFirstVgpr ? read_of_valu_scalar(reader, number) : read_of_valu_vector(writer, reader, number);
   return number == kM0 && reader.opcode->has(to_lds) ? 1 : 0;
 }
 

@@ -32,25 +32,24 @@ void LdsRaces::pass_barrier() {
   for (int wave = 0; wave < waves_seen_; ++wave) at_barrier_[wave] = waits_.progress(wave);
 }
 
-void LdsRaces::require_write_done(const Use& write, const Use& use, u64 address) const {
-  const char* counter = write.counter == vector_memory ? "vmcnt" : "lgkmcnt";
-  if (write.wave == use.wave) {
-    if (write.counter == use.counter || write.number <= waits_.progress(use.wave).retired[write.counter]) return;
-    fault("it uses LDS byte {} before a wait on {} covers {}", address, counter, write.instruction->quoted());
+void LdsRaces::require_done(const Use& earlier, const Use& use, u64 address) const {
+  const char* counter = earlier.counter == vector_memory ? "vmcnt" : "lgkmcnt";
+  const Direction first = earlier.instruction->opcode->direction;
+  const bool was_read = first == Direction::load && earlier.counter == local_memory;
+  if (earlier.wave == use.wave) {
+    const bool returned = earlier.number <= waits_.progress(use.wave).retired[earlier.counter];
+    if (returned || was_read || earlier.counter == use.counter) return;
+    fault("it uses LDS byte {} before a wait on {} covers {}", address, counter, earlier.instruction->quoted());
   }
-  const auto is_atomic = [](const Use& either) { return either.instruction->opcode->direction == Direction::atomic; };
-  const Progress& synchronised = at_barrier_[write.wave];
-  if (write.number <= synchronised.retired[write.counter] || (is_atomic(write) && is_atomic(use))) return;
-  fault("a race on LDS byte {} with wave {}'s {}: {}", address, write.wave, write.instruction->quoted(),
-        write.number <= synchronised.issued[write.counter]
-            ? fmt::format("that wave must wait for it on {} before the barrier", counter)
-            : "no barrier lies between them");
-}
-
-void LdsRaces::require_read_done(u32 read, const Use& use, u64 address) const {
-  if (read < first_since_barrier_ || uses_[read].wave == use.wave) return;
-  fault("a race on LDS byte {} with wave {}'s {}: no barrier lies between them", address, uses_[read].wave,
-        uses_[read].instruction->quoted());
+  const Progress& synchronised = at_barrier_[earlier.wave];
+  const bool barrier_follows = earlier.number <= synchronised.issued[earlier.counter];
+  if (earlier.number <= synchronised.retired[earlier.counter]) return;
+  if (first == Direction::atomic && use.instruction->opcode->direction == Direction::atomic) return;
+  // Three of AMD's kernels rely on a read's finishing before a later load's data has come all the way from memory.
+  if (was_read && barrier_follows && use.counter == vector_memory) return;
+  fault("a race on LDS byte {} with wave {}'s {}: {}", address, earlier.wave, earlier.instruction->quoted(),
+        barrier_follows ? fmt::format("that wave must wait for it on {} before the barrier", counter)
+                        : "no barrier lies between them");
 }
 
 void LdsRaces::observe(Wave& wave, const Instruction& instruction, const Accesses& accesses) {
@@ -61,14 +60,15 @@ void LdsRaces::observe(Wave& wave, const Instruction& instruction, const Accesse
     const Use use{&instruction, wave.index, counter, waits_.progress(wave.index).issued[counter]};
     const auto id = static_cast<u32>(uses_.size());
     uses_.push_back(use);
-    for_each_use(writes_, access, [&](u32 write, u64 address) { require_write_done(uses_[write], use, address); });
+    const auto check = [&](u32 earlier, u64 address) { require_done(uses_[earlier], use, address); };
+    for_each_use(writes_, access, check);
     if (access.direction == Direction::load) {
       for_each_lane(access.lanes, [&, recent = first_since_barrier_](int lane) {
         for (u32& read : std::span(&reads_[access.address[lane]], access.bytes)) read = read >= recent ? read : id;
       });
       continue;
     }
-    for_each_use(reads_, access, [&](u32 read, u64 address) { require_read_done(read, use, address); });
+    for_each_use(reads_, access, check);
     for_each_lane(access.lanes, [&](int lane) { std::fill_n(&writes_[access.address[lane]], access.bytes, id); });
   }
 }

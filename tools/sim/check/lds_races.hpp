@@ -1,5 +1,5 @@
-// Orders LDS accesses byte by byte. Another wave sees a write once the writer has waited for it and both have then
-// passed a barrier; a byte may be overwritten once a barrier follows other waves' reads.
+// Orders LDS accesses byte by byte. Unless both only read, two waves' accesses need a barrier between them, and
+// the first wave must have waited for its access before that barrier.
 #pragma once
 
 #include "sim/check/waits.hpp"
@@ -20,13 +20,12 @@ class LdsRaces final : public Observer {
     Counter counter = local_memory;
     u32 number = 0;
   };
-  void require_write_done(const Use& write, const Use& use, u64 address) const;
-  void require_read_done(u32 read, const Use& use, u64 address) const;
+  void require_done(const Use& earlier, const Use& use, u64 address) const;
 
   const Waits& waits_;
   std::vector<Use> uses_;
   std::vector<u32> writes_;  // for each byte, the last write's place in uses_; 0 for none
-  std::vector<u32> reads_;   // and the first read since the last barrier, if there is one
+  std::vector<u32> reads_;   // and the first read in the latest span between barriers that had one
   u32 first_since_barrier_ = 1;
   int waves_seen_ = 0;
   std::array<Progress, kMaxWaves> at_barrier_{};
