@@ -22,11 +22,13 @@ void address_buffer(const Wave& wave, const Instruction& instruction, Access& ac
   const u64 scalar_offset = wave.read(instruction.sources[3]);
   const u32 flags = wave.read(instruction.sources[2], 0, 3);
   if (resource >> 62 != 0 || bit(flags, 23)) fault("the simulator lacks swizzled buffers and ADD_TID");
-  if ((flags >> 15 & 15) == 0) fault("the buffer resource has no data format, which leaves it unbound; use 0x20000 as its fourth word");
+  if ((flags >> 15 & 15) == 0)
+    fault("the buffer resource has no data format, which leaves it unbound; use 0x20000 as its fourth word");
   const int offset_word = instruction.indexed ? 1 : 0;
   for_each_lane(access.lanes, [&](int lane) {
     const u64 index = instruction.indexed ? wave.read(address, lane) : 0;
-    const u32 offset = (address.count > offset_word ? wave.read(address, lane, offset_word) : 0) + instruction.offsets[0];
+    const u32 offset =
+        (address.count > offset_word ? wave.read(address, lane, offset_word) : 0) + instruction.offsets[0];
     access.address[lane] = (resource & kAddressMask) + scalar_offset + index * stride + offset;
     if (stride != 0) {
       access.in_range[lane] = static_cast<u8>(index < limit ? access.bytes : 0);
@@ -34,8 +36,10 @@ void address_buffer(const Wave& wave, const Instruction& instruction, Access& ac
     }
     access.in_range[lane] = bytes_within(offset, limit, access);
     if (access.in_range[lane] != bytes_within(offset + scalar_offset, limit, access)) {
-      fault("lane {} is within the buffer's limit only if the scalar offset does not count, on which the manual and "
-            "the chip disagree; put the offset in the VGPR", lane);
+      fault(
+          "lane {} is within the buffer's limit only if the scalar offset does not count, on which the manual and "
+          "the chip disagree; put the offset in the VGPR",
+          lane);
     }
   });
 }
@@ -68,8 +72,10 @@ void read_words(const Access& access, int lane, bool sign_extend, Words& words) 
 void write_words(const Access& access, int lane, const Words& words) {
   if (access.in_range[lane] == 0) return;
   u8* data = access.allocation[lane]->data(access.address[lane]);
-  if (access.in_range[lane] == 16) std::memcpy(data, words.data(), 16);
-  else std::memcpy(data, words.data(), access.in_range[lane]);
+  if (access.in_range[lane] == 16)
+    std::memcpy(data, words.data(), 16);
+  else
+    std::memcpy(data, words.data(), access.in_range[lane]);
 }
 
 void perform_part(Wave& wave, const Instruction& instruction, const Access& access) {
@@ -203,7 +209,7 @@ void AddressSpaces::resolve(const Wave& wave, const Instruction& instruction, Ac
   if (!instruction.loads_to_lds) return;
   Access& store = accesses.parts[1];
   start(store, Space::lds, Direction::store, wave.exec(), std::max(instruction.opcode->bytes, 4U));
-  const u32 first = (wave.scalars[kM0] & 0x3ffff) + instruction.offsets[0];
+  const u32 first = (wave.scalars[kM0] & 0x3fffc) + instruction.offsets[0];
   for (u32 lane = 0; lane < kLanes; ++lane) store.address[lane] = first + lane * (store.bytes == 4 ? 4 : 16);
   bind_lds(store);
 }

@@ -18,7 +18,8 @@ void read_lane(Wave& wave, const Instruction& instruction) {
 }
 
 void write_lane(Wave& wave, const Instruction& instruction) {
-  wave.vector(instruction.destination.index)[wave.read(instruction.sources[1]) & 63] = wave.read(instruction.sources[0]);
+  wave.vector(instruction.destination.index)[wave.read(instruction.sources[1]) & 63] =
+      wave.read(instruction.sources[0]);
 }
 
 template <int kFirstLane>
@@ -35,7 +36,8 @@ void swap_groups(Wave& wave, const Instruction& instruction) {
   Lanes& first = wave.vector(instruction.destination.index);
   Lanes& second = wave.vector(instruction.sources[0].index);
   for_each_lane(wave.exec(), [&](int lane) {
-    if (!bit(wave.exec(), lane ^ kGroup)) fault("lane {} trades with an inactive lane, which the manual leaves open", lane);
+    if (!bit(wave.exec(), lane ^ kGroup))
+      fault("lane {} trades with an inactive lane, which the manual leaves open", lane);
     if ((lane & kGroup) == 0) std::swap(first[lane + kGroup], second[lane]);
   });
 }
@@ -53,7 +55,8 @@ void move_two_words(Wave& wave, const Instruction& instruction) {
       values[word][lane] = wave.read(instruction.sources[word], lane, instruction.op_sel >> word & 1);
     }
   }
-  for (int word = 0; word < 2; ++word) blend(wave.vector(instruction.destination.index + word), values[word], wave.exec());
+  for (int word = 0; word < 2; ++word)
+    blend(wave.vector(instruction.destination.index + word), values[word], wave.exec());
 }
 
 u32 read_if_active(const Wave& wave, const Operand& source, int lane) {

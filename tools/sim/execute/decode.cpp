@@ -33,7 +33,7 @@ int dpp_source(std::string_view control, int amount, int lane) {
   if (control == "row_mirror") return lane ^ 15;
   if (control == "row_half_mirror") return lane ^ 7;
   if (control == "row_newbcast") return row + amount;
-  if (control == "row_bcast") return amount == 15 ? row - 1 : (lane & 32) - 1;
+  if (control == "row_bcast") return lane <= amount ? lane : amount == 15 ? row - 1 : 31;
   if (control == "wave_shl") return lane < 63 ? lane + 1 : -1;
   if (control == "wave_shr") return lane - 1;
   return (control == "wave_rol" ? lane + 1 : lane - 1) & 63;
@@ -69,10 +69,24 @@ void bind_sdwa(Statement& statement, Instruction& instruction) {
   instruction.keeps_rest = unused == "UNUSED_PRESERVE" && instruction.destination.field.width < 32;
 }
 
+// op_sel has a bit for each source and then one for the destination, unless the opcode reads it as a Selector.
+void bind_halves(Instruction& instruction) {
+  const auto& parameters = instruction.opcode->parameters;
+  const auto operands =
+      std::ranges::count_if(parameters, [](Parameter p) { return p.type != Type::none && p.role == Role::operand; });
+  for (int i = 0; i <= operands; ++i) {
+    if (!bit(instruction.op_sel, i)) continue;
+    if (i < operands ? is_16_bit(parameters[i].type) : instruction.opcode->has(keeps_half)) {
+      (i < operands ? instruction.sources[i] : instruction.destination).field = {16, 16};
+    } else if (std::ranges::count(parameters, Role::immediate, &Parameter::role) == 0) {
+      fault("this op_sel");
+    }
+  }
+}
+
 void bind_alu(Statement& statement, Instruction& instruction) {
   const Opcode& opcode = *instruction.opcode;
   const bool scalar = opcode.form == Form::scalar;
-  const bool lanes = opcode.form == Form::lanes;
   instruction.op_sel = statement.take_list("op_sel", 0);
   instruction.op_sel_hi = statement.take_list("op_sel_hi", opcode.form == Form::packed ? 7 : 0);
   instruction.clamp = statement.take_flag("clamp");
@@ -85,7 +99,9 @@ void bind_alu(Statement& statement, Instruction& instruction) {
   if (scalar && (opcode.carries || opcode.has(sets_scc))) instruction.carry = scalar_register(kScc, 1);
   if (!scalar && opcode.carries) instruction.carry = statement.take_operand();
 
-  const auto selector = static_cast<u32>(statement.take_integer("bitop3", instruction.op_sel) | opcode.immediate);
+  const bool has_table = statement.mnemonic().starts_with("v_bitop3");  // which is not printed if it is 0
+  const auto selector =
+      static_cast<u32>(has_table ? statement.take_integer("bitop3", 0) : instruction.op_sel | opcode.immediate);
   for (int i = 0; i < 5 && opcode.parameters[i].type != Type::none; ++i) {
     const auto [type, role] = opcode.parameters[i];
     Operand& source = instruction.sources[i];
@@ -96,12 +112,13 @@ void bind_alu(Statement& statement, Instruction& instruction) {
       case Role::scc: source = scalar_register(kScc, 1); break;
       case Role::exec: source = scalar_register(kExec, 2); break;
     }
-    if (lanes && role == Role::operand && is_16_bit(type) && bit(instruction.op_sel, i)) source.field = {16, 16};
+    if (opcode.form == Form::packed && type == Type::f32) source.words[1] = source.words[0];  // constants fill both
   }
+  if (opcode.form == Form::lanes) bind_halves(instruction);
   if (opcode.has(keeps_half)) {
-    const bool high = opcode.has(high_half) || (lanes && bit(instruction.op_sel, 3));
-    instruction.destination.field = {static_cast<u8>(high ? 16 : 0), 16};
     instruction.keeps_rest = true;
+    if (instruction.destination.field.width == 32)
+      instruction.destination.field = {static_cast<u8>(opcode.has(high_half) ? 16 : 0), 16};
   }
   if (statement.mnemonic().ends_with("_sdwa")) bind_sdwa(statement, instruction);
   if (statement.mnemonic().ends_with("_dpp")) bind_dpp(statement, instruction);

@@ -9,13 +9,21 @@ namespace {
 
 // v_min and v_max pass over a NaN, and put -0 below +0. v_minimum and v_maximum return the NaN.
 template <typename T>
-T smaller(T a, T b) { return std::isnan(b) || a < b || (a == b && std::signbit(a)) ? a : b; }
+T smaller(T a, T b) {
+  return std::isnan(b) || a < b || (a == b && std::signbit(a)) ? a : b;
+}
 template <typename T>
-T larger(T a, T b) { return std::isnan(b) || a > b || (a == b && std::signbit(b)) ? a : b; }
+T larger(T a, T b) {
+  return std::isnan(b) || a > b || (a == b && std::signbit(b)) ? a : b;
+}
 template <typename T>
-T minimum(T a, T b, T c) { return std::isunordered(a, b) || std::isnan(c) ? NAN : smaller(smaller(a, b), c); }
+T minimum(T a, T b, T c) {
+  return std::isunordered(a, b) || std::isnan(c) ? NAN : smaller(smaller(a, b), c);
+}
 template <typename T>
-T maximum(T a, T b, T c) { return std::isunordered(a, b) || std::isnan(c) ? NAN : larger(larger(a, b), c); }
+T maximum(T a, T b, T c) {
+  return std::isunordered(a, b) || std::isnan(c) ? NAN : larger(larger(a, b), c);
+}
 template <typename T>
 T middle(T a, T b, T c) {
   if (std::isunordered(a, b) || std::isnan(c)) return smaller(smaller(a, b), c);
@@ -40,7 +48,9 @@ bool in_class(double value, double smallest_normal, bool quiet, u32 classes) {
 }
 
 template <typename T>
-i32 exponent_of(T value) { return value == 0 || !std::isfinite(value) ? 0 : std::ilogb(value) + 1; }
+i32 exponent_of(T value) {
+  return value == 0 || !std::isfinite(value) ? 0 : std::ilogb(value) + 1;
+}
 
 // Of a conversion's scale, only the exponent field counts.
 double scale_of(float scale) { return from_e8m0(to_bits(scale) >> 23); }

@@ -138,12 +138,18 @@ class Operation {
     const auto unit = [](float value) { return value > 0 ? std::min(value, 1.0F) : 0.0F; };
     for (int lane = 0; lane < kLanes; ++lane) {
       u32& value = result[lane];
-      if (opcode_.result == Type::f32) value = to_bits(unit(to_float(value)));
-      else if (opcode_.result == Type::f16) value = to_f16(unit(from_f16(value)));
-      else if (opcode_.has(unsigned_sum)) value = value < (frame_.sources[0][0][lane] & largest) ? largest : value;
-      else if (opcode_.has(unsigned_difference)) value = value > (frame_.sources[0][0][lane] & largest) ? 0 : value;
-      else if (opcode_.has(reversed_difference)) value = value > (frame_.sources[1][0][lane] & largest) ? 0 : value;
-      else fault("the simulator lacks clamp for this instruction");
+      if (opcode_.result == Type::f32)
+        value = to_bits(unit(to_float(value)));
+      else if (opcode_.result == Type::f16)
+        value = to_f16(unit(from_f16(value)));
+      else if (opcode_.has(unsigned_sum))
+        value = value < (frame_.sources[0][0][lane] & largest) ? largest : value;
+      else if (opcode_.has(unsigned_difference))
+        value = value > (frame_.sources[0][0][lane] & largest) ? 0 : value;
+      else if (opcode_.has(reversed_difference))
+        value = value > (frame_.sources[1][0][lane] & largest) ? 0 : value;
+      else
+        fault("the simulator lacks clamp for this instruction");
     }
   }
 

@@ -23,7 +23,8 @@ std::array<double, kLanes> scales(const Wave& wave, const Instruction& instructi
   std::array<double, kLanes> values;
   const Operand& source = instruction.sources[3 + operand];
   const int shift = scale_shift(instruction, operand);
-  for (int lane = 0; lane < kLanes; ++lane) values[lane] = source.present() ? from_e8m0(wave.read(source, lane) >> shift) : 1;
+  for (int lane = 0; lane < kLanes; ++lane)
+    values[lane] = source.present() ? from_e8m0(wave.read(source, lane) >> shift) : 1;
   return values;
 }
 
@@ -45,18 +46,22 @@ void multiply(Wave& wave, const Instruction& instruction) {
 #pragma GCC unroll 1
       for (int j = 0; j < kSide; ++j) dots[j] += a[k][a_lane] * b[k][first_b_lane + j];
     }
-    for (int j = 0; j < kSide; ++j) sums[a_lane % kSide][j] += dots[j] * (a_scales[a_lane] * b_scales[first_b_lane + j]);
+    for (int j = 0; j < kSide; ++j)
+      sums[a_lane % kSide][j] += dots[j] * (a_scales[a_lane] * b_scales[first_b_lane + j]);
   }
 
   const Operand& addend = instruction.sources[2];
   std::array<Lanes, kSide * kSide / kLanes> results;
   for (int word = 0; word < static_cast<int>(results.size()); ++word) {
     Lanes& result = results[word];
-    if (addend.is_vector()) result = wave.vector(addend.index + word);
-    else result.fill(wave.read(addend));
+    if (addend.is_vector())
+      result = wave.vector(addend.index + word);
+    else
+      result.fill(wave.read(addend));
     for (int first = 0; first < kLanes; first += kSide) {
       const auto& row = sums[accumulator_row(kSide, word, first)];
-      for (int j = 0; j < kSide; ++j) result[first + j] = to_bits(static_cast<float>(row[j] + to_float(result[first + j])));
+      for (int j = 0; j < kSide; ++j)
+        result[first + j] = to_bits(static_cast<float>(row[j] + to_float(result[first + j])));
     }
   }
   std::ranges::copy(results, &wave.vector(instruction.destination.index));

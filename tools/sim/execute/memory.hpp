@@ -26,7 +26,9 @@ class Allocation {
 
   [[nodiscard]] u64 base() const { return base_; }
   [[nodiscard]] u64 size() const { return size_; }
-  [[nodiscard]] bool holds(u64 address, u64 bytes) const { return address - base_ <= size_ && bytes <= size_ - (address - base_); }
+  [[nodiscard]] bool holds(u64 address, u64 bytes) const {
+    return address - base_ <= size_ && bytes <= size_ - (address - base_);
+  }
   [[nodiscard]] u8* data(u64 address) const { return data_.get() + (address - base_); }
 
   // Whether `contents` need not be consulted.

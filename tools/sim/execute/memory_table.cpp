@@ -5,22 +5,22 @@ namespace fp4jit::sim {
 namespace {
 
 struct Size {
-  const char* name;      // in global, flat, scratch and buffer instructions
+  const char* name;  // in global, flat, scratch and buffer instructions
   const char* lds_name;
   u32 bytes;
   u32 traits = 0;
 };
 
 constexpr std::array kLoads{
-    Size{"ubyte", "u8", 1},    Size{"sbyte", "i8", 1, sign_extends},
-    Size{"ushort", "u16", 2},  Size{"sshort", "i16", 2, sign_extends},
-    Size{"dword", "b32", 4},   Size{"dwordx2", "b64", 8},
+    Size{"ubyte", "u8", 1},     Size{"sbyte", "i8", 1, sign_extends},
+    Size{"ushort", "u16", 2},   Size{"sshort", "i16", 2, sign_extends},
+    Size{"dword", "b32", 4},    Size{"dwordx2", "b64", 8},
     Size{"dwordx3", "b96", 12}, Size{"dwordx4", "b128", 16},
 };
 constexpr std::array kStores{
-    Size{"byte", "b8", 1},     Size{"byte_d16_hi", "b8_d16_hi", 1, high_half},
-    Size{"short", "b16", 2},   Size{"short_d16_hi", "b16_d16_hi", 2, high_half},
-    Size{"dword", "b32", 4},   Size{"dwordx2", "b64", 8},
+    Size{"byte", "b8", 1},      Size{"byte_d16_hi", "b8_d16_hi", 1, high_half},
+    Size{"short", "b16", 2},    Size{"short_d16_hi", "b16_d16_hi", 2, high_half},
+    Size{"dword", "b32", 4},    Size{"dwordx2", "b64", 8},
     Size{"dwordx3", "b96", 12}, Size{"dwordx4", "b128", 16},
 };
 

@@ -36,7 +36,8 @@ class ElfFile {
     const auto header = read<Elf64_Ehdr>(0);
     if (header.e_machine != EM_AMDGPU || (header.e_flags & 0xff) != kGfx950) fault("the code object is not for gfx950");
     size_ = std::min(header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr), kLargestImage);
-    for (u64 i = 0; i < header.e_shnum; ++i) sections_.push_back(read<Elf64_Shdr>(header.e_shoff + i * sizeof(Elf64_Shdr)));
+    for (u64 i = 0; i < header.e_shnum; ++i)
+      sections_.push_back(read<Elf64_Shdr>(header.e_shoff + i * sizeof(Elf64_Shdr)));
   }
 
   [[nodiscard]] std::span<const std::byte> range(u64 offset, u64 bytes) const {
@@ -132,7 +133,8 @@ void Program::decode_all(std::string_view listing, u64 text_bytes) {
     instructions_.push_back(decode(line, static_cast<u32>(text_address_ + offset), static_cast<u32>(size)));
   }
   by_word_.assign(text_bytes / 4, nullptr);
-  for (const Instruction& instruction : instructions_) by_word_.at((instruction.address - text_address_) / 4) = &instruction;
+  for (const Instruction& instruction : instructions_)
+    by_word_.at((instruction.address - text_address_) / 4) = &instruction;
 }
 
 const KernelInfo* Program::find(const std::string& name) const {

@@ -45,7 +45,8 @@ class Program {
 
   [[nodiscard]] const Instruction& at(u32 address) const {
     const u32 word = (address - text_address_) / 4;
-    if (word >= by_word_.size() || by_word_[word] == nullptr) fault("control reaches {:#x}, where no instruction starts", address);
+    if (word >= by_word_.size() || by_word_[word] == nullptr)
+      fault("control reaches {:#x}, where no instruction starts", address);
     return *by_word_[word];
   }
 

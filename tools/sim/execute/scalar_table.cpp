@@ -44,7 +44,9 @@ void add_comparisons(Table& table, std::string_view prefix, std::string_view typ
   }
 }
 
-void jump(Wave& wave, const Instruction& instruction) { wave.pc += 4 * static_cast<i16>(wave.read(instruction.sources[0])); }
+void jump(Wave& wave, const Instruction& instruction) {
+  wave.pc += 4 * static_cast<i16>(wave.read(instruction.sources[0]));
+}
 
 template <bool kIfSet>
 void branch(Wave& wave, const Instruction& instruction) {

@@ -11,9 +11,9 @@ namespace {
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 bool is_modifier(std::string_view word) {
-  constexpr std::array<std::string_view, 13> kBare{"clamp", "sc0",   "sc1",    "nt",     "lds",
-                                                   "offen", "idxen", "vmcnt",  "expcnt", "lgkmcnt",
-                                                   "glc",   "row_mirror", "row_half_mirror"};
+  constexpr std::array<std::string_view, 13> kBare{"clamp",          "sc0",   "sc1",    "nt",      "lds", "offen",
+                                                   "idxen",          "vmcnt", "expcnt", "lgkmcnt", "glc", "row_mirror",
+                                                   "row_half_mirror"};
   const std::size_t end = word.find_first_of(":([");
   return (end != word.npos && word[end] == ':') || std::ranges::find(kBare, word.substr(0, end)) != kBare.end();
 }

@@ -23,7 +23,8 @@ void add_with_packed_twin(Table& table, std::string_view name, Opcode opcode) {
 
 void add_vector_comparisons(Table& table, std::string_view type, Opcode opcode) {
   // In the order of their outcome sets.
-  constexpr std::array kNames{"f", "lt", "eq", "le", "gt", "lg", "ge", "o", "u", "nge", "nlg", "ngt", "nle", "neq", "nlt"};
+  constexpr std::array kNames{"f", "lt",  "eq",  "le",  "gt",  "lg",  "ge", "o",
+                              "u", "nge", "nlg", "ngt", "nle", "neq", "nlt"};
   const bool integer = type[0] != 'f';
   for (u32 outcomes = 0; outcomes < (integer ? 7 : kNames.size()); ++outcomes) {
     const char* name = integer && outcomes == (less | greater) ? "ne" : kNames[outcomes];

@@ -67,19 +67,27 @@ struct Carrier {
                                 : sizeof(T) == 2              ? Type::b16
                                                               : (kWide ? Type::b64 : Type::b32);
   static T get(const std::array<const u32*, 2>& words, int lane) {
-    if constexpr (kWide) return std::bit_cast<T>(words[0][lane] | u64{words[1][lane]} << 32);
-    else if constexpr (kType == Type::f16) return from_f16(words[0][lane]);
-    else if constexpr (kType == Type::f32) return to_float(words[0][lane]);
-    else return static_cast<T>(words[0][lane]);
+    if constexpr (kWide)
+      return std::bit_cast<T>(words[0][lane] | u64{words[1][lane]} << 32);
+    else if constexpr (kType == Type::f16)
+      return from_f16(words[0][lane]);
+    else if constexpr (kType == Type::f32)
+      return to_float(words[0][lane]);
+    else
+      return static_cast<T>(words[0][lane]);
   }
   static void put(T value, const std::array<u32*, 3>& words, int lane) {
     if constexpr (kWide) {
       words[0][lane] = static_cast<u32>(std::bit_cast<u64>(value));
       words[1][lane] = static_cast<u32>(std::bit_cast<u64>(value) >> 32);
-    } else if constexpr (kType == Type::f16) words[0][lane] = to_f16(value);
-    else if constexpr (kType == Type::f32) words[0][lane] = to_bits(value);
-    else if constexpr (kType == Type::b16) words[0][lane] = static_cast<u16>(value);
-    else words[0][lane] = static_cast<u32>(value);
+    } else if constexpr (kType == Type::f16)
+      words[0][lane] = to_f16(value);
+    else if constexpr (kType == Type::f32)
+      words[0][lane] = to_bits(value);
+    else if constexpr (kType == Type::b16)
+      words[0][lane] = static_cast<u16>(value);
+    else
+      words[0][lane] = static_cast<u32>(value);
   }
 };
 
@@ -167,15 +175,21 @@ constexpr T extract_bits(T value, u32 offset, u32 width) {
   return static_cast<T>(static_cast<std::make_unsigned_t<T>>(value) << (kBits - offset - width)) >> (kBits - width);
 }
 template <typename T>
-constexpr i32 first_one(T value) { return value == 0 ? -1 : std::countr_zero(value); }
+constexpr i32 first_one(T value) {
+  return value == 0 ? -1 : std::countr_zero(value);
+}
 template <typename T>
-constexpr i32 leading_zeros(T value) { return value == 0 ? -1 : std::countl_zero(value); }
+constexpr i32 leading_zeros(T value) {
+  return value == 0 ? -1 : std::countl_zero(value);
+}
 constexpr u32 reverse_bits(u32 value) {
   u32 reversed = 0;
   for (int i = 0; i < 32; ++i) reversed |= (value >> i & 1) << (31 - i);
   return reversed;
 }
 template <typename T>
-constexpr T median(T a, T b, T c) { return std::max(std::min(a, b), std::min(std::max(a, b), c)); }
+constexpr T median(T a, T b, T c) {
+  return std::max(std::min(a, b), std::min(std::max(a, b), c));
+}
 
 }  // namespace fp4jit::sim

@@ -118,8 +118,9 @@ void WorkgroupRunner::exceed_budget() const {
     fault("the barrier {} can never complete: wave {} waits there, and this wave has not arrived after {} instructions",
           waiting->current->quoted(), waiting->wave.index, executed_);
   }
-  fault("the workgroup has not ended after {} instructions (workgroups run one at a time, so none may wait for another)",
-        executed_);
+  fault(
+      "the workgroup has not ended after {} instructions (workgroups run one at a time, so none may wait for another)",
+      executed_);
 }
 
 void WorkgroupRunner::run_to_barrier() {
@@ -152,8 +153,8 @@ void WorkgroupRunner::run(u64 id, std::span<Observer* const> observers, const Ru
   } catch (const Fault& cause) {
     const auto [x, y, z] = coordinates(id, dispatch_.grid);
     fault("{}: {} (kernel {}, workgroup {},{},{}, wave {})",
-          active_->current != nullptr ? active_->current->quoted() : "at entry", cause.what(), dispatch_.kernel->name, x,
-          y, z, active_->wave.index);
+          active_->current != nullptr ? active_->current->quoted() : "at entry", cause.what(), dispatch_.kernel->name,
+          x, y, z, active_->wave.index);
   }
   for (Observer* observer : observers) observer->end_workgroup();
 }

@@ -34,8 +34,8 @@ class Observer {
 };
 
 struct RunOptions {
-  bool multiplies = true;    // false skips the matrix instructions' arithmetic
-  u32 probe_loads = 0;       // not 0: a wave ends after so many loads from memory, or before its first write to it
+  bool multiplies = true;  // false skips the matrix instructions' arithmetic
+  u32 probe_loads = 0;     // not 0: a wave ends after so many loads from memory, or before its first write to it
   u64 instruction_budget = 0;
 };
 
