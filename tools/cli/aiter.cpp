@@ -46,7 +46,8 @@ class LoadedKernel {
 AiterBench::AiterBench(Device& device, Compiler& compiler, const std::string& folder, const std::string& kernel)
     : device_(device), compiler_(compiler), kernels_(find_aiter_kernels(folder)) {
   if (device.info().target.arch != "gfx950") {
-    reject("aiter's kernels are for gfx950, and {} is {}; use --device sim", device.info().id, device.info().target.arch);
+    reject("aiter's kernels are for gfx950, and {} is {}; use --device sim", device.info().id,
+           device.info().target.arch);
   }
   if (!kernel.empty()) kernels_ = {aiter_kernel_named(kernels_, kernel)};
   if (kernels_.empty()) reject("{} lists no kernel for pre-shuffled weights", folder);

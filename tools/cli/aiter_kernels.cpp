@@ -1,7 +1,8 @@
 #include "aiter_kernels.hpp"
 
+#include <elf.h>
+
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <sstream>
 
@@ -19,7 +20,8 @@ constexpr std::int64_t kLargestOperand = std::int64_t{1} << 31;
 
 std::filesystem::path locate_list(const std::filesystem::path& folder) {
   for (const char* below : {"", "f4gemm", "gfx950/f4gemm", "hsa/gfx950/f4gemm"}) {
-    if (std::error_code ignored; std::filesystem::exists(folder / below / kList, ignored)) return folder / below / kList;
+    if (std::error_code ignored; std::filesystem::exists(folder / below / kList, ignored))
+      return folder / below / kList;
   }
   reject("{} holds no {}; give aiter's folder, or its hsa/gfx950/f4gemm", folder.string(), kList);
 }
@@ -39,15 +41,31 @@ std::optional<std::string> AiterKernel::objection(const Problem& problem) const 
   return std::nullopt;
 }
 
-std::uint32_t AiterKernel::grid_x(const Problem& problem) const { return static_cast<std::uint32_t>(ceil_div(problem.n, tile_n)); }
-std::uint32_t AiterKernel::grid_y(const Problem& problem) const { return static_cast<std::uint32_t>(ceil_div(problem.m, tile_m)); }
-std::string AiterKernel::read_code() const { return read_file(file, kLargestFile); }
+std::uint32_t AiterKernel::grid_x(const Problem& problem) const {
+  return static_cast<std::uint32_t>(ceil_div(problem.n, tile_n));
+}
+std::uint32_t AiterKernel::grid_y(const Problem& problem) const {
+  return static_cast<std::uint32_t>(ceil_div(problem.m, tile_m));
+}
+
+// HIP takes a code object's size from its header, so a file that was cut short must not get that far.
+std::string AiterKernel::read_code() const {
+  std::string code = read_file(file, kLargestFile);
+  Elf64_Ehdr header{};
+  std::memcpy(&header, code.data(), std::min(code.size(), sizeof(header)));
+  if (header.e_machine != EM_AMDGPU || header.e_shoff > code.size() ||
+      header.e_shnum * sizeof(Elf64_Shdr) > code.size() - header.e_shoff) {
+    fail(ErrorCode::bad_file, "{} is not a whole code object; install aiter again", file.string());
+  }
+  return code;
+}
 
 std::vector<AiterKernel> find_aiter_kernels(const std::filesystem::path& folder) {
   const std::filesystem::path list = locate_list(folder);
   std::string text = read_file(list, kLargestFile);
   if (!text.starts_with("tile_M,tile_N,splitK,bpreshuffle,knl_name,co_name")) {
-    fail(ErrorCode::bad_file, "{} has other columns than those of the aiter that fp4jit knows (e4048607)", list.string());
+    fail(ErrorCode::bad_file, "{} has other columns than those of the aiter that fp4jit knows (e4048607)",
+         list.string());
   }
   std::ranges::replace(text, ',', ' ');
   std::istringstream rows(text.substr(std::min(text.find('\n'), text.size())));
@@ -58,7 +76,8 @@ std::vector<AiterKernel> find_aiter_kernels(const std::filesystem::path& folder)
     int shuffled = 0;
     std::string file;
     rows >> kernel.tile_m >> kernel.tile_n >> splits >> shuffled >> kernel.symbol >> file;
-    if (!rows || kernel.tile_m <= 0 || kernel.tile_n <= 0) fail(ErrorCode::bad_file, "{} has a damaged row", list.string());
+    if (!rows || kernel.tile_m <= 0 || kernel.tile_n <= 0)
+      fail(ErrorCode::bad_file, "{} has a damaged row", list.string());
     kernel.file = list.parent_path() / file;
     kernel.name = kernel.file.stem();
     if (shuffled != 0) kernels.push_back(std::move(kernel));
@@ -73,16 +92,40 @@ const AiterKernel& aiter_kernel_named(const std::vector<AiterKernel>& kernels, c
 }
 
 Problem aiter_problem(std::int64_t m, std::int64_t n, std::int64_t k) {
-  return {.op = Op::mxfp4, .m = m, .n = n, .k = k, .a_dtype = DType::fp4, .out_dtype = DType::bf16,
-          .b_layout = Layout::aiter, .b_scale_layout = Layout::aiter, .a_scale_layout = Layout::aiter};
+  return {.op = Op::mxfp4,
+          .m = m,
+          .n = n,
+          .k = k,
+          .a_dtype = DType::fp4,
+          .out_dtype = DType::bf16,
+          .b_layout = Layout::aiter,
+          .b_scale_layout = Layout::aiter,
+          .a_scale_layout = Layout::aiter};
 }
 
 std::vector<std::byte> aiter_arguments(const Problem& problem, const Arguments& arguments) {
   // Each argument has 16 bytes to itself.
-  enum Slot { c = 0, a = 2, b = 3, alpha = 4, c_stride = 8, a_stride = 10, b_stride = 12, m = 14, n = 15, k = 16,
-              a_scale = 17, b_scale = 18, a_scale_stride = 19, b_scale_stride = 21, slots = 24 };
+  enum Slot {
+    c = 0,
+    a = 2,
+    b = 3,
+    alpha = 4,
+    c_stride = 8,
+    a_stride = 10,
+    b_stride = 12,
+    m = 14,
+    n = 15,
+    k = 16,
+    a_scale = 17,
+    b_scale = 18,
+    a_scale_stride = 19,
+    b_scale_stride = 21,
+    slots = 24
+  };
   std::vector<std::byte> block(16 * std::size_t{slots});
-  const auto put = [&](Slot slot, auto value) { std::memcpy(&block[16 * slot], static_cast<void*>(&value), sizeof(value)); };
+  const auto put = [&](Slot slot, auto value) {
+    std::memcpy(&block[16 * slot], static_cast<void*>(&value), sizeof(value));
+  };
   put(c, arguments.c);
   put(a, arguments.a);
   put(b, arguments.b);

@@ -110,7 +110,8 @@ void print_table(const std::vector<Comparison>& comparisons, const DeviceInfo& d
     table.add({std::string(name_of(problem.op)), shape_text(problem), fields_text(problem),
                std::string(name_of(result.outcome)), timed ? time_text(result.us) : "-",
                timed ? fmt::format("{:.0f}%", 100 * roofline_us(problem, device.target) / result.us) : "-", label});
-    if (counters) reasons += fmt::format("\n{} with {}\n{}", describe(problem), printable(label), counters_text(*counters));
+    if (counters)
+      reasons += fmt::format("\n{} with {}\n{}", describe(problem), printable(label), counters_text(*counters));
   };
   for (const auto& [rows, aiter] : comparisons) {
     for (const Row& row : rows) add(row, row.config);
@@ -156,7 +157,8 @@ int run_bench(const BenchFlags& flags) {
         if (!device_lost) comparison.rows.push_back(judged(bench_one(handle, rig, problem, config, flags.check_only)));
       }
     }
-    if (aiter && !device_lost) comparison.aiter = judged(bench_aiter(*aiter, dispatcher.device(), problem, flags.check_only));
+    if (aiter && !device_lost)
+      comparison.aiter = judged(bench_aiter(*aiter, dispatcher.device(), problem, flags.check_only));
     if (device_lost) {
       say("the rest is skipped, since a fault ends a process's use of a GPU; `tune --config` survives faults");
       break;

@@ -96,7 +96,8 @@ void add_bench(CLI::App& app, Action& action) {
   command.add_option("--config", flags.configs, "Use this variant; repeatable");
   command.add_option("--device", flags.device, kAboutDevice);
   auto* aiter = command.add_option("--aiter", flags.aiter_folder, "Also run the gfx950 kernels in this aiter folder");
-  command.add_option("--aiter-kernel", flags.aiter_kernel, "Its file name without .co; default: the fastest")->needs(aiter);
+  command.add_option("--aiter-kernel", flags.aiter_kernel, "Its file name without .co; default: the fastest")
+      ->needs(aiter);
   command.add_flag("--aiter-only", flags.aiter_only, "Leave fp4jit's own kernels out")->needs(aiter);
   command.add_flag("--check-only", flags.check_only, "Make one call and time nothing, as under a sanitizer");
   command.add_flag("--json", flags.json, kAboutJson);
