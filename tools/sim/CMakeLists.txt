@@ -2,7 +2,7 @@ if(NOT FP4JIT_WITH_HIP)
   return()
 endif()
 
-file(GLOB core_sources CONFIGURE_DEPENDS execute/*.cpp check/*.cpp timing/*.cpp launch.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS execute/*.cpp check/*.cpp timing/*.cpp fit/fit.cpp launch.cpp)
 add_library(fp4jit_sim_core STATIC ${core_sources})
 target_include_directories(fp4jit_sim_core PUBLIC ..)
 target_link_libraries(fp4jit_sim_core PUBLIC fmt::fmt Threads::Threads)
@@ -26,5 +26,5 @@ target_link_libraries(fp4jit_sim PRIVATE fp4jit_sim_core fp4jit_hip_headers)
 target_link_options(fp4jit_sim PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
 
 # Fits the timing model's constants to measured times of aiter's kernels.
-add_executable(fp4jit_sim_fit fit/main.cpp fit/fit.cpp ../cli/aiter_kernels.cpp)
+add_executable(fp4jit_sim_fit fit/main.cpp ../cli/aiter_kernels.cpp)
 target_link_libraries(fp4jit_sim_fit PRIVATE fp4jit_sim_core fp4jit_internal)

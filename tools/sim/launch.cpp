@@ -40,7 +40,8 @@ void probe_sharing(WorkgroupRunner& runner, const Dispatch& dispatch, u64 instru
   const u64 together = u64{workgroups_per_cu(dispatch)} * chip::kComputeUnits;
   const std::array<Observer*, 1> observers{&sharing};
   for (u64 id = 0; id < std::min({dispatch.workgroups(), together, kProbedWorkgroups}); ++id) {
-    runner.run(id, observers, {.multiplies = false, .probe_loads = kProbedLoads, .instruction_budget = instruction_budget});
+    runner.run(id, observers,
+               {.multiplies = false, .probe_loads = kProbedLoads, .instruction_budget = instruction_budget});
   }
 }
 

@@ -6,7 +6,8 @@
 namespace fp4jit::sim {
 namespace {
 
-#define FITTED(name) FittedConstant{#name, &Constants::name}
+#define FITTED(name) \
+  FittedConstant { #name, &Constants::name }
 constexpr std::array kFitted{
     FITTED(launch_us),
     FITTED(miss_latency_cycles),
@@ -22,11 +23,12 @@ constexpr std::size_t kCount = kFitted.size();
 using Vector = std::array<double, kCount>;
 using Matrix = std::array<Vector, kCount>;
 
-constexpr double kOutlier = 0.1;    // beyond this log error, the loss grows linearly
+constexpr double kOutlier = 0.1;   // beyond this log error, the loss grows linearly
 constexpr double kLogStep = 0.04;  // wide enough to see past the steps that whole events make
 
 double loss(const std::vector<double>& errors) {
-  return std::accumulate(errors.begin(), errors.end(), 0.0, [](double sum, double error) { return sum + std::hypot(error, kOutlier); });
+  return std::accumulate(errors.begin(), errors.end(), 0.0,
+                         [](double sum, double error) { return sum + std::hypot(error, kOutlier); });
 }
 
 // Constants move by factors, which keeps them positive.

@@ -53,7 +53,9 @@ class Profiler {
     const cli::AiterKernel& kernel = cli::aiter_kernel_named(kernels_, row.kernel);
     const Problem& p = row.problem;
     std::vector<u64> operands;
-    const auto allocate = [&](i64 bytes) { return reinterpret_cast<void*>(operands.emplace_back(memory_.allocate(bytes)->base())); };
+    const auto allocate = [&](i64 bytes) {
+      return reinterpret_cast<void*>(operands.emplace_back(memory_.allocate(bytes)->base()));
+    };
     const Arguments arguments{.a = allocate(p.m * p.k / 2),
                               .a_scale = allocate(scale_bytes(Layout::aiter, p.m, p.k / 32)),
                               .b = allocate(p.n * p.k / 2),
@@ -70,7 +72,9 @@ class Profiler {
 
  private:
   const KernelInfo& load(const cli::AiterKernel& kernel) {
-    const auto disassemble = [&](std::span<const std::byte> code) { return compiler_.disassemble(code, target_for("gfx950")); };
+    const auto disassemble = [&](std::span<const std::byte> code) {
+      return compiler_.disassemble(code, target_for("gfx950"));
+    };
     auto& program = programs_[kernel.name];
     if (!program) program = std::make_unique<Program>(kernel.read_code().data(), memory_, disassemble);
     const KernelInfo* info = program->find(kernel.symbol);

@@ -8,7 +8,9 @@ namespace {
 
 constexpr const char* kName = "AMD Instinct MI355X";
 
-void require_device(int device) { require(device >= 0 && device < kDevices, hipErrorInvalidDevice, "there is no such device"); }
+void require_device(int device) {
+  require(device >= 0 && device < kDevices, hipErrorInvalidDevice, "there is no such device");
+}
 
 constexpr Extension kExtension{
     .identity = "fp4jit gfx950 simulator, timing model 1",

@@ -77,7 +77,8 @@ hipError_t hipMalloc(void** pointer, size_t bytes) {
   return guarded([&] {
     require_no_capture();
     require(bytes <= kMemoryBytes, hipErrorOutOfMemory, "the device has 288 GiB");
-    *pointer = bytes == 0 ? nullptr : reinterpret_cast<void*>(device_memory(this_thread().device).allocate(bytes)->base());
+    *pointer =
+        bytes == 0 ? nullptr : reinterpret_cast<void*>(device_memory(this_thread().device).allocate(bytes)->base());
   });
 }
 

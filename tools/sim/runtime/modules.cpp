@@ -29,7 +29,8 @@ std::string disassemble(std::span<const std::byte> code) {
   const Reply append = [](void* receiver, const char* text, std::size_t length) {
     static_cast<std::string*>(receiver)->append(text, length);
   };
-  if (!thread.disassembler(thread.disassembler_context, code.data(), code.size(), append, &listing)) fault("{}", listing);
+  if (!thread.disassembler(thread.disassembler_context, code.data(), code.size(), append, &listing))
+    fault("{}", listing);
   return listing;
 }
 
@@ -112,8 +113,8 @@ hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned grid_x, unsign
   return guarded([&] {
     require(parameters == nullptr, hipErrorNotSupported, "the simulator takes arguments packed in `extra`");
     const auto kernel = Kernels::instance().get(function);
-    const Dispatch dispatch{kernel->info, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, lds_bytes,
-                            packed_arguments(extra)};
+    const Dispatch dispatch{
+        kernel->info, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, lds_bytes, packed_arguments(extra)};
     require_launchable(dispatch);
     enqueue(stream, [=](bool timed) { return run(*kernel, dispatch, timed); }, kernel->device);
   });

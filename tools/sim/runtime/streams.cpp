@@ -90,10 +90,12 @@ void require_no_capture() {
   const hipStreamCaptureMode mode = this_thread().capture_mode;
   if (mode == hipStreamCaptureModeRelaxed) return;
   const auto objects = [&](const Stream& stream) {
-    if (stream.capture->thread == std::this_thread::get_id()) return stream.capture->mode != hipStreamCaptureModeRelaxed;
+    if (stream.capture->thread == std::this_thread::get_id())
+      return stream.capture->mode != hipStreamCaptureModeRelaxed;
     return stream.capture->mode == hipStreamCaptureModeGlobal && mode == hipStreamCaptureModeGlobal;
   };
-  consult_captures(objects, hipErrorStreamCaptureUnsupported, "this call is not allowed while a stream is being captured");
+  consult_captures(objects, hipErrorStreamCaptureUnsupported,
+                   "this call is not allowed while a stream is being captured");
 }
 
 void enqueue(hipStream_t handle, Work work, std::optional<int> device) {
@@ -153,8 +155,9 @@ hipError_t hipStreamEndCapture(hipStream_t handle, hipGraph_t* graph) {
     const auto stream = stream_of(handle);
     const std::lock_guard lock(capture_mutex);
     if (!stream->capture) throw Refusal(hipErrorIllegalState, "the stream is not being captured");
-    require(stream->capture->mode == hipStreamCaptureModeRelaxed || stream->capture->thread == std::this_thread::get_id(),
-            hipErrorStreamCaptureWrongThread, "another thread began the capture");
+    require(
+        stream->capture->mode == hipStreamCaptureModeRelaxed || stream->capture->thread == std::this_thread::get_id(),
+        hipErrorStreamCaptureWrongThread, "another thread began the capture");
     Capture capture = std::move(*stream->capture);
     stream->capture.reset();
     require(capture.valid, hipErrorStreamCaptureInvalidated, "an earlier error invalidated the capture");
@@ -215,7 +218,8 @@ hipError_t hipEventElapsedTime(float* milliseconds, hipEvent_t start, hipEvent_t
   return guarded([&] {
     const auto first = Events::instance().get(start);
     const auto last = Events::instance().get(stop);
-    require(first->stream && first->stream == last->stream, hipErrorInvalidHandle, "both events must be recorded in one stream");
+    require(first->stream && first->stream == last->stream, hipErrorInvalidHandle,
+            "both events must be recorded in one stream");
     *milliseconds = static_cast<float>((last->us - first->us) / 1000);
   });
 }

@@ -42,8 +42,9 @@ class Round {
     const double xcds = std::min<double>(units, chip::kXcds);
     const double missed = std::max(profile.trace.missed_lines, 1.0);
     read_cycles_per_line_ =
-        chip::kLineBytes * std::max(units * profile.hbm_lines / missed / constants.hbm_bytes_per_cycle,
-                                    units * chip::kXcds / xcds * profile.fabric_lines / missed / constants.fabric_bytes_per_cycle);
+        chip::kLineBytes *
+        std::max(units * profile.hbm_lines / missed / constants.hbm_bytes_per_cycle,
+                 units * chip::kXcds / xcds * profile.fabric_lines / missed / constants.fabric_bytes_per_cycle);
     write_cycles_per_line_ = chip::kLineBytes * units / constants.write_bytes_per_cycle;
     group_size_ = profile.trace.waves.size();
     for (u64 group = 0; group < resident; ++group) {
@@ -97,7 +98,8 @@ class Round {
     }
     const double sent = occupy(l1_free_, now, event.cycles);
     if (event.lines == 0) return sent + kL1Latency;
-    const double done = occupy(fabric_free_, sent, event.lines * read_cycles_per_line_) + constants_.miss_latency_cycles;
+    const double done =
+        occupy(fabric_free_, sent, event.lines * read_cycles_per_line_) + constants_.miss_latency_cycles;
     in_flight_.emplace_back(done, bytes);
     bytes_in_flight_ += bytes;
     return done;
@@ -109,7 +111,9 @@ class Round {
       case Step::write_back: return occupy(fence_free_, now, kWriteBackCycles);
       case Step::invalidate: return l1_free_ = occupy(fence_free_, now, kInvalidateCycles);
       case Step::atomic: return occupy(l1_free_, now, event.cycles) + kAtomicCycles;
-      default: return occupy(fabric_free_, occupy(l1_free_, now, event.cycles), event.lines * write_cycles_per_line_) + kL2Latency;
+      default:
+        return occupy(fabric_free_, occupy(l1_free_, now, event.cycles), event.lines * write_cycles_per_line_) +
+               kL2Latency;
     }
   }
 
@@ -141,7 +145,9 @@ class Round {
         simd.matrix_free = wave.now + event.cycles;
         occupy(simd.vector_free, ready_[index], chip::kIssueCycles);
         break;
-      case Step::valu: wait(wave, occupy(simd.vector_free, wave.now, event.cycles) - chip::kIssueCycles, vector_unit); break;
+      case Step::valu:
+        wait(wave, occupy(simd.vector_free, wave.now, event.cycles) - chip::kIssueCycles, vector_unit);
+        break;
       case Step::lds:
         wait(wave, wave.lds.down_to(kLargestLgkmcnt), lds);
         wave.lds.push(occupy(lds_free_, ready_[index], event.cycles) + kLdsLatency);
@@ -160,9 +166,7 @@ class Round {
         wave.at_barrier = event.step == Step::barrier;
         ready_[index] = kNever;
         return release_barrier(index);
-      default:
-        wait(wave, wave.memory.down_to(kLargestVmcnt), memory);
-        wave.memory.push(memory_done(event, wave.now));
+      default: wait(wave, wave.memory.down_to(kLargestVmcnt), memory); wave.memory.push(memory_done(event, wave.now));
     }
     schedule(index);
   }

@@ -13,9 +13,9 @@ struct Constants {
   double hbm_bytes_per_cycle = 2179;
   double fabric_bytes_per_cycle = 2986;  // from the Infinity Cache to all L2s
   double write_bytes_per_cycle = 2898;
-  double bytes_in_flight = 32810;   // per compute unit
+  double bytes_in_flight = 32810;        // per compute unit
   double cycles_per_code_byte = 0.2243;  // the first time that it runs
-  double clock_droop = 0.3573;         // how much longer a cycle takes with every matrix unit busy
+  double clock_droop = 0.3573;           // how much longer a cycle takes with every matrix unit busy
 };
 
 // Fills in the fields from `us` on.

@@ -11,7 +11,8 @@ class Lines {
   explicit Lines(const Access& access) {
     for_each_lane(access.lanes, [&](int lane) {
       const u64 line = access.address[lane] / chip::kLineBytes;
-      if (access.in_range[lane] != 0 && (count_ == 0 || lines_[count_ - 1].first != line)) lines_[count_++] = {line, lane};
+      if (access.in_range[lane] != 0 && (count_ == 0 || lines_[count_ - 1].first != line))
+        lines_[count_++] = {line, lane};
     });
     std::sort(lines_.begin(), lines_.begin() + count_);
     const auto same = [](const auto& a, const auto& b) { return a.first == b.first; };
@@ -28,7 +29,8 @@ class Lines {
 std::span<const u64> lane_groups(u32 bytes) {
   constexpr u64 kFirst = 0x0ff0f00f;
   constexpr u64 kSecond = 0xf00f0ff0;
-  static constexpr std::array<u64, 7> kGroups{kAllLanes, 0xffffffff, ~u64{0xffffffff}, kFirst, kSecond, kFirst << 32, kSecond << 32};
+  static constexpr std::array<u64, 7> kGroups{kAllLanes, 0xffffffff,   ~u64{0xffffffff}, kFirst,
+                                              kSecond,   kFirst << 32, kSecond << 32};
   const std::size_t count = bytes <= 4 ? 1 : bytes == 8 ? 2 : 4;
   return std::span(kGroups).subspan(count - 1, count);
 }
@@ -90,12 +92,14 @@ Event Tracer::memory_event(int wave, const Access& access, bool returns_value) {
   const u32 bytes = std::popcount(access.lanes) * access.bytes;
   const auto count = static_cast<u32>(lines.all().size());
   const auto cycles = static_cast<u16>(std::max({bytes / chip::kL1BytesPerCycle, count, chip::kIssueCycles}));
-  if (access.space == Space::scratch) return {access.direction == Direction::load ? Step::load : Step::store, 0, static_cast<u16>(4 * access.bytes)};
+  if (access.space == Space::scratch)
+    return {access.direction == Direction::load ? Step::load : Step::store, 0, static_cast<u16>(4 * access.bytes)};
   if (access.direction != Direction::load) {
     u32 written = 0;
     for_each_lane(access.lanes, [&](int lane) { written += access.in_range[lane]; });
     current_.written_bytes += written;
-    return {returns_value ? Step::atomic : Step::store, static_cast<u8>((written + chip::kLineBytes - 1) / chip::kLineBytes), cycles};
+    return {returns_value ? Step::atomic : Step::store,
+            static_cast<u8>((written + chip::kLineBytes - 1) / chip::kLineBytes), cycles};
   }
   // Waves advance together on the chip, so a line is still in the L1 if some wave used it at about the same point.
   u8 missed = 0;

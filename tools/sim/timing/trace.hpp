@@ -29,7 +29,20 @@ constexpr double kCyclesPerUs = 2400;
 // As many as registers and LDS allow; 0 if not even one fits.
 u32 workgroups_per_cu(const Dispatch& dispatch);
 
-enum class Step : u8 { valu, matrix, lds, scalar_load, load, store, atomic, write_back, invalidate, wait, barrier, end };
+enum class Step : u8 {
+  valu,
+  matrix,
+  lds,
+  scalar_load,
+  load,
+  store,
+  atomic,
+  write_back,
+  invalidate,
+  wait,
+  barrier,
+  end
+};
 
 struct Event {
   Step step;

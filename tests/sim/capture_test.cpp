@@ -1,0 +1,78 @@
+// Calls the simulator's HIP functions directly: the library's own back end never breaks these rules.
+#include <hip/hip_runtime_api.h>
+
+#include <catch2/catch.hpp>
+#include <functional>
+#include <thread>
+
+#include "bench.hpp"
+#include "core/paths.hpp"
+#include "core/shared_library.hpp"
+#include "device/owned_stream.hpp"
+
+namespace fp4jit::test {
+namespace {
+
+const SharedLibrary& library() {
+  static const SharedLibrary opened(simulator_path());
+  return opened;
+}
+#define HIP(function) library().get<decltype(&::function)>(#function)
+
+hipError_t allocate_and_free() {
+  void* memory = nullptr;
+  const hipError_t status = library().get<hipError_t (*)(void**, std::size_t)>("hipMalloc")(&memory, 16);
+  return status == hipSuccess ? HIP(hipFree)(memory) : status;
+}
+
+// The statuses of a call made during a capture, and of that capture's end.
+using Statuses = std::pair<hipError_t, hipError_t>;
+Statuses during_capture(hipStreamCaptureMode mode, const std::function<hipError_t(hipStream_t)>& call) {
+  const OwnedStream owned(simulator());
+  auto* stream = static_cast<hipStream_t>(owned.get());
+  REQUIRE(HIP(hipStreamBeginCapture)(stream, mode) == hipSuccess);
+  const hipError_t status = call(stream);
+  hipGraph_t graph = nullptr;
+  const hipError_t end = HIP(hipStreamEndCapture)(stream, &graph);
+  if (end == hipSuccess) REQUIRE(HIP(hipGraphDestroy)(graph) == hipSuccess);
+  return {status, end};
+}
+
+constexpr Statuses kRefused{hipErrorStreamCaptureUnsupported, hipErrorStreamCaptureInvalidated};
+constexpr Statuses kAllowed{hipSuccess, hipSuccess};
+
+}  // namespace
+
+TEST_CASE("Allocation, module loading and synchronisation fail during capture", "[capture]") {
+  const hipStreamCaptureMode mode = GENERATE(hipStreamCaptureModeGlobal, hipStreamCaptureModeThreadLocal);
+  const auto code = compiler()->compile(kernel_source("launches.hip"), simulator().info().target);
+  hipModule_t module = nullptr;
+  CHECK(during_capture(mode, [](hipStream_t) { return allocate_and_free(); }) == kRefused);
+  CHECK(during_capture(mode, [&](hipStream_t) { return HIP(hipModuleLoadData)(&module, code->data()); }) == kRefused);
+  CHECK(during_capture(mode, HIP(hipStreamSynchronize)) == kRefused);
+  CHECK(allocate_and_free() == hipSuccess);
+}
+
+TEST_CASE("The capture mode says whose calls are refused", "[capture]") {
+  const auto on_another_thread = [](hipStream_t) {
+    hipError_t status = hipSuccess;
+    std::thread([&] { status = allocate_and_free(); }).join();
+    return status;
+  };
+  CHECK(during_capture(hipStreamCaptureModeGlobal, on_another_thread) == kRefused);
+  CHECK(during_capture(hipStreamCaptureModeThreadLocal, on_another_thread) == kAllowed);
+  CHECK(during_capture(hipStreamCaptureModeRelaxed, [](hipStream_t) { return allocate_and_free(); }) == kAllowed);
+  CHECK(during_capture(hipStreamCaptureModeRelaxed, HIP(hipStreamSynchronize)) == kRefused);
+}
+
+TEST_CASE("Captured launches run at each replay and not before", "[capture]") {
+  Bench bench(simulator(), kernel_source("launches.hip"), {0}, 1);
+  const OwnedStream stream(simulator());
+  const auto graph = simulator().capture(stream.get(), [&] { bench.launch("arrivals", {}, stream.get()); });
+  CHECK(bench.run("empty") == Values{0});
+  graph->launch(stream.get());
+  graph->launch(stream.get());
+  CHECK(bench.run("empty") == Values{2});
+}
+
+}  // namespace fp4jit::test
