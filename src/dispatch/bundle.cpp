@@ -33,13 +33,13 @@ std::string source_of(const Entry& entry) {
 // Where two databases have one key, the earlier wins, as it does at dispatch.
 Database entries_to_serve(const BundleOptions& options, const Target& target, std::vector<std::string>& skipped) {
   Database served;
-  for (auto path = options.databases.rbegin(); path != options.databases.rend(); ++path) {
-    const Database database = Database::read(*path);
+  for (const std::string& path : std::vector(options.databases.rbegin(), options.databases.rend())) {
+    const Database database = Database::read(path);
     skipped.insert(skipped.end(), database.warnings().begin(), database.warnings().end());
     for (const auto& [key, entry] : database.entries()) {
       if (key.arch != target.arch) continue;
       if (const auto why = why_stale(entry)) {
-        skipped.push_back(fmt::format("{}: the entry for {} is stale: {}", *path, describe(key.problem), *why));
+        skipped.push_back(fmt::format("{}: the entry for {} is stale: {}", path, describe(key.problem), *why));
       } else {
         served.put(entry);
       }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <map>
 
 #include "codegen/variants.hpp"
 #include "core/environment.hpp"
@@ -65,12 +66,12 @@ Selection Selector::selection_of(Choice choice) {
 }
 
 std::vector<Selection> Selector::alternatives(const Problem& problem) {
-  std::vector<Entry> entries = entries_for_weights(problem);
-  std::ranges::stable_sort(entries, {}, [&](const Entry& entry) {
-    return std::abs(std::log1p(entry.key.problem.m) - std::log1p(problem.m));
-  });
+  std::multimap<double, Entry> by_distance;
+  for (const Entry& entry : entries_for_weights(problem)) {
+    by_distance.emplace(std::abs(std::log1p(entry.key.problem.m) - std::log1p(problem.m)), entry);
+  }
   std::vector<Selection> selections;
-  for (const Entry& entry : entries) {
+  for (const auto& [distance, entry] : by_distance) {
     const bool exact = entry.key == key_of(problem, {.name = entry.key.device, .target = device_.info().target});
     selections.push_back({entry.config, exact ? Origin::exact : Origin::nearest, provenance(entry)});
   }
@@ -101,7 +102,7 @@ bool Selector::timed_here(const Entry& entry) const {
 }
 
 void Selector::tune_miss(const Problem& problem, Stream stream) {
-  if (!tune_seconds_ || problem.m == 0) return;
+  if (!tunes() || problem.m == 0) return;
   const std::int64_t bucket = next_power_of_two(problem.m);
   const auto covers = [&](const Entry& entry) {
     return timed_here(entry) && next_power_of_two(entry.key.problem.m) == bucket;
@@ -111,10 +112,10 @@ void Selector::tune_miss(const Problem& problem, Stream stream) {
   const std::lock_guard lock(tuning_mutex_);
   if (!tried_.insert(key_of(at_m(problem, bucket), device_.info())).second) return;
   device_.synchronize(stream);  // the caller's queued work would slow the first trials
-  log_info("tuning {} for {} s", describe(problem), *tune_seconds_);
+  log_info("tuning {} for {} s", describe(problem), tune_seconds_);
   try {
     const TuneResult result =
-        tune(problem, device_, compiler_, {.budget_seconds = *tune_seconds_, .incumbent = select(problem).config});
+        tune(problem, device_, compiler_, {.budget_seconds = tune_seconds_, .incumbent = select(problem).config});
     if (!result.winner) fail(ErrorCode::unsupported, "none of {} variants passed", result.trials.size());
     save(*result.winner);
   } catch (const Error& error) {

@@ -45,7 +45,7 @@ class Selector {
   // What else could serve it, best first: the entries for the same weights at any M, then the heuristic.
   std::vector<Selection> alternatives(const Problem& problem);
 
-  [[nodiscard]] bool tunes() const { return tune_seconds_.has_value(); }
+  [[nodiscard]] bool tunes() const { return tune_seconds_ > 0; }
   [[nodiscard]] bool logs_misses() const { return miss_log_.has_value(); }
 
   // Tunes a miss and saves the winner, unless these weights are tuned at an M with the same next power of two.
@@ -66,7 +66,7 @@ class Selector {
   std::vector<Database> databases_;  // the first holds what this handle has tuned
   std::optional<MissLog> miss_log_;
 
-  std::optional<double> tune_seconds_;
+  double tune_seconds_ = 0;
   std::vector<std::filesystem::path> save_paths_;
   std::mutex tuning_mutex_;  // two searches at once would spoil each other's times
   std::set<Key> tried_;

@@ -200,7 +200,8 @@ std::string Compiler::identity(const Target& target) {
 
 std::string Compiler::disassemble(std::span<const std::byte> machine_code, const Target& target) {
   if (target.vendor != Vendor::amd) fail(ErrorCode::unsupported, "code for {} cannot be disassembled", target.arch);
-  return std::string(as_text(*state_->answer({protocol::kDisassemble, std::string(as_text(machine_code))}, target)));
+  const Message request{protocol::kDisassemble, std::string(as_text(machine_code)), protocol::kListingRevision};
+  return std::string(as_text(*state_->answer(request, target)));
 }
 
 int Compiler::workers() const { return state_->options.workers; }

@@ -13,7 +13,10 @@ inline constexpr const char* kNvrtc = "nvrtc";
 inline constexpr const char* kClang = "clang";
 
 inline constexpr const char* kCompile = "compile";          // then the source, then each option
-inline constexpr const char* kDisassemble = "disassemble";  // then the machine code
+inline constexpr const char* kDisassemble = "disassemble";  // then the machine code, then kListingRevision
+
+// Part of the request, and so of its cache key. Raise it when the worker lists the same code differently.
+inline constexpr const char* kListingRevision = "1";
 
 inline constexpr const char* kDone = "done";
 inline constexpr const char* kFailed = "failed";

@@ -43,7 +43,7 @@ TEST_CASE_METHOD(Bundled, "a bundle serves its shapes where no compile is allowe
   const Handle handle(options);
   for (const std::int64_t m : {8, 16}) {
     CHECK(handle.prepare(small_problem(m)).explanation().origin == Origin::exact);
-    CHECK(Product(small_problem(m)).fault_of_call(handle, stream) == "");
+    CHECK(Product(small_problem(m)).fault_of_call(handle, stream) == kNoFault);
   }
   CHECK_THROWS_WITH(handle.prepare({.m = 16, .n = 64, .k = 2048}), Contains("16x64x2048") && Contains("precompile"));
 }
@@ -54,12 +54,12 @@ TEST_CASE_METHOD(Bundled, "a bundle serves with no compiler at all, and lends it
   options.no_compile = device().info().target.vendor == Vendor::nvidia;  // NVRTC may be on the loader's path
   const Handle handle(options);
   const auto processes = children_of(getpid());
-  CHECK(Product(small_problem(16)).fault_of_call(handle, stream) == "");
+  CHECK(Product(small_problem(16)).fault_of_call(handle, stream) == kNoFault);
   CHECK(children_of(getpid()) == processes);
 
   const std::string warnings = standard_error_of([&] {
     handle.warm_up(small_problem(250), 200, stream);
-    CHECK(Product(small_problem(200)).fault_of_call(handle, stream) == "");
+    CHECK(Product(small_problem(200)).fault_of_call(handle, stream) == kNoFault);
     CHECK(handle.prepare(small_problem(200)).explanation().config == to_string(config));
   });
   CHECK(occurrences(warnings, "in place of") ==
@@ -72,7 +72,7 @@ TEST_CASE_METHOD(Bundled, "a bundle from another release is reported as stale, a
   const std::string warnings = standard_error_of([&] {
     const Handle handle = open();
     CHECK(handle.explain(small_problem()).origin == Origin::exact);
-    CHECK(Product(small_problem()).fault_of_call(handle, stream) == "");
+    CHECK(Product(small_problem()).fault_of_call(handle, stream) == kNoFault);
   });
   CHECK(occurrences(warnings, "stale") == 1);
 }

@@ -43,7 +43,7 @@ TEST_CASE_METHOD(Fixture, "an untuned problem runs through the public classes al
               {.a = memory[0].data(), .b = memory[1].data(), .b_scale = memory[2].data(), .c = memory[3].data()});
   handle.synchronize();
   memory[3].download(result.data(), result.size());
-  CHECK(compare(operands.problem, result.data(), reference(operands)).fault.value_or("") == "");
+  CHECK(compare(operands.problem, result.data(), reference(operands)).fault.value_or("") == kNoFault);
   CHECK_THROWS_WITH(memory[3].upload(result.data(), result.size() + 1), Contains("exceeds"));
 }
 
@@ -78,7 +78,7 @@ TEST_CASE_METHOD(Fixture, "bad calls are refused by name, cold and warm, and lau
     arguments.b_scale = nullptr;
     CHECK_THROWS_WITH(handle.gemm(product.problem(), arguments), Contains("b_scale is null"));
     CHECK(watched->launches == launches);
-    CHECK(product.fault_of_call(handle, stream) == "");
+    CHECK(product.fault_of_call(handle, stream) == kNoFault);
   }
 }
 
@@ -92,7 +92,7 @@ TEST_CASE_METHOD(Fixture, "a plan runs every M up to its own with one kernel, an
     Product product(small_problem(m));
     product.poison(stream);
     plan.run(m, product.arguments(), stream);
-    CHECK(product.fault(stream) == "");
+    CHECK(product.fault(stream) == kNoFault);
   }
   CHECK(watched->loads == 1);
   CHECK_THROWS_WITH(plan.run(34, {}), Contains("M = 34"));
@@ -123,7 +123,7 @@ TEST_CASE_METHOD(Fixture, "a caller's workspace may hold anything, and the libra
     for (int call = 0; call < 3; ++call) {
       product.poison(stream);
       handle.gemm(product.problem(), arguments, stream);
-      CHECK(product.fault(stream) == "");
+      CHECK(product.fault(stream) == kNoFault);
     }
     CHECK(WatchedDevice::last_scratch() == workspace.data());
     if (zeroed) CHECK(watched->fills == fills);
@@ -142,7 +142,7 @@ TEST_CASE_METHOD(Fixture, "a caller's workspace may hold anything, and the libra
 TEST_CASE_METHOD(Fixture, "20 calls give identical bits") {
   const Handle handle = open_with_scratch({16});
   Product product(small_problem());
-  REQUIRE(product.fault_of_call(handle, stream) == "");
+  REQUIRE(product.fault_of_call(handle, stream) == kNoFault);
   const auto first = product.output(stream);
   for (int call = 1; call < 20; ++call) {
     product.enqueue(handle, stream);
@@ -185,7 +185,8 @@ TEST_CASE_METHOD(Fixture, "M from 1 to 16384 costs a handful of compiles, and no
     const Handle handle = open(fresh);
     handle.warm_up(small_problem(16384), 1, stream);
     const std::int64_t compiles = fresh->compiles();
-    for (const std::int64_t m : {1, 77, 300}) CHECK(Product(small_problem(m)).fault_of_call(handle, stream) == "");
+    for (const std::int64_t m : {1, 77, 300})
+      CHECK(Product(small_problem(m)).fault_of_call(handle, stream) == kNoFault);
     CHECK(fresh->compiles() == compiles);
     return compiles;
   };

@@ -20,7 +20,7 @@ TEST_CASE_METHOD(Fixture, "the options' databases come first, then FP4JIT_DB in 
   };
   const auto chosen = [&] { return parse_config(open().explain(problem).config); };
 
-  const std::string tuned = holding("cache/tuned.json", 3);
+  holding("cache/tuned.json", 3);
   CHECK(chosen() == configs[3]);
   const ScopedVariable listed("FP4JIT_DB", holding("first.json", 1) + "::" + holding("second.json", 2));
   CHECK(chosen() == configs[1]);
@@ -76,7 +76,7 @@ TEST_CASE_METHOD(Fixture, "a tuned M is always an exact hit, and a borrowed conf
     }
   }
   CHECK(handle.explain(small_problem(15)).origin == Origin::nearest);
-  CHECK(Product(small_problem(15)).fault_of_call(handle, stream) == "");
+  CHECK(Product(small_problem(15)).fault_of_call(handle, stream) == kNoFault);
 }
 
 TEST_CASE_METHOD(Fixture, "an entry for a retired kernel costs that entry and one warning") {
@@ -88,7 +88,7 @@ TEST_CASE_METHOD(Fixture, "an entry for a retired kernel costs that entry and on
     const Handle handle = open();
     CHECK(handle.explain(small_problem(16)).origin == Origin::exact);
     CHECK(handle.explain(small_problem(8)).origin == Origin::nearest);
-    CHECK(Product(small_problem(8)).fault_of_call(handle, stream) == "");
+    CHECK(Product(small_problem(8)).fault_of_call(handle, stream) == kNoFault);
   });
   CHECK(occurrences(warnings, "\n") == 1);
   CHECK_THAT(warnings, Contains("stale") && Contains("old.json"));

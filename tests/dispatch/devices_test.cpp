@@ -40,7 +40,7 @@ TEST_CASE_METHOD(Fixture, "calls on device 0, 1, 0 and then from eight threads l
     const std::string fault = Product(small_problem(), seed, *devices[index]).fault_of_call(handles[index], own.get());
     return current_place() == place ? fault : "the current device changed";
   };
-  for (const int index : {0, 1, 0}) CHECK(fault_on(index, 1) == "");
+  for (const int index : {0, 1, 0}) CHECK(fault_on(index, 1) == kNoFault);
   std::array<std::string, 8> faults;
   on_threads(8, [&](int thread) { faults[thread] = fault_on(thread % 2, thread); });
   CHECK(faults == std::array<std::string, 8>{});

@@ -71,6 +71,8 @@ struct Fixture {
   Handle open_with_scratch(std::initializer_list<std::int64_t> rows);
 };
 
+inline const std::string kNoFault;
+
 // Operands and the judge of their product.
 class Product : public Workload {
  public:
@@ -82,8 +84,8 @@ class Product : public Workload {
   // Poisons the output and enqueues the call.
   void enqueue(const Handle& handle, Stream stream) const;
 
-  // Waits, and gives "" for a right result.
-  std::string fault(Stream stream) { return check(stream).value_or(""); }
+  // Waits, and gives kNoFault for a right result.
+  std::string fault(Stream stream) { return check(stream).value_or(kNoFault); }
 
   std::string fault_of_call(const Handle& handle, Stream stream) {
     enqueue(handle, stream);

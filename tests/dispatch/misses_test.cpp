@@ -57,7 +57,7 @@ TEST_CASE_METHOD(Logging, "a miss is logged once, across calls, plans and restar
 TEST_CASE_METHOD(Logging, "after a warm-up the log holds what was called, not the whole range") {
   const Handle handle = open_with_scratch({16});
   handle.warm_up(small_problem(16), 9, stream);
-  CHECK(logged() == "");
+  CHECK(logged().empty());
   call(handle, 11);
   CHECK(logged() == line(11));
 }
@@ -79,6 +79,7 @@ TEST_CASE_METHOD(Logging, "the log goes to the tuner's reader unedited") {
   handle.gemm(unusual, product.arguments(), stream);
   std::vector<Problem> read;
   const ShapeList list = parse_shapes(read_file(folder / "logs/misses", 1 << 20), "misses");
+  read.reserve(list.shapes.size());
   for (const Shape& shape : list.shapes) read.push_back(make_problem(shape, {}));
   CHECK(read == std::vector{small_problem(16), unusual});
 }
@@ -110,7 +111,7 @@ TEST_CASE_METHOD(Tuning, "a miss is tuned on private buffers, and the next proce
   handle.gemm(product.problem(), product.arguments(), stream);
   CHECK(product.output(stream) == poisoned);
   watched->dropped_stream.reset();
-  CHECK(product.fault_of_call(handle, stream) == "");
+  CHECK(product.fault_of_call(handle, stream) == kNoFault);
   CHECK(tuned_rows("new/mine.json") == Rows{16});
   CHECK_FALSE(exists(folder / "misses"));
 
@@ -130,10 +131,10 @@ TEST_CASE_METHOD(Tuning, "nothing is tuned under capture, and the miss is tuned 
     product.enqueue(handle, stream);
   });
   CHECK(tuned_rows().empty());
-  CHECK(product.fault_of_call(handle, stream) == "");
+  CHECK(product.fault_of_call(handle, stream) == kNoFault);
   CHECK(tuned_rows() == Rows{16});
   graph->launch(stream);
-  CHECK(product.fault(stream) == "");
+  CHECK(product.fault(stream) == kNoFault);
 }
 
 TEST_CASE_METHOD(Tuning, "a range of M costs one search for each power of two, and none after a restart") {

@@ -31,7 +31,7 @@ TEST_CASE_METHOD(Fixture, "a cold call under capture works, and its graph surviv
   CHECK(watched->allocations == 1);
   for (int replay = 0; replay < 100; ++replay) {
     call.graph->launch(stream);
-    REQUIRE(product.fault(stream) == "");
+    REQUIRE(product.fault(stream) == kNoFault);
   }
 }
 
@@ -43,7 +43,7 @@ TEST_CASE_METHOD(Fixture, "a refused call leaves the capture valid") {
     CHECK_THROWS_WITH(handle.gemm(small_problem(3), {}, stream), Contains("null"));
   });
   graph->launch(stream);
-  CHECK(product.fault(stream) == "");
+  CHECK(product.fault(stream) == kNoFault);
 }
 
 TEST_CASE_METHOD(Fixture, "two streams at once have scratch of their own") {
@@ -57,8 +57,8 @@ TEST_CASE_METHOD(Fixture, "two streams at once have scratch of their own") {
     second.enqueue(handle, other.get());
     REQUIRE(first_scratch != WatchedDevice::last_scratch());
   }
-  CHECK(first.fault(stream) == "");
-  CHECK(second.fault(other.get()) == "");
+  CHECK(first.fault(stream) == kNoFault);
+  CHECK(second.fault(other.get()) == kNoFault);
   CHECK(watched->allocations == 2);
 }
 
@@ -74,8 +74,8 @@ TEST_CASE_METHOD(Fixture, "graphs from one stream replay on others, while that s
     products[2].enqueue(handle, stream);
   }
   CHECK(std::set{calls[0].scratch, calls[1].scratch, WatchedDevice::last_scratch()}.size() == 3);
-  for (const int index : {0, 1}) CHECK(products[index].fault(others[index].get()) == "");
-  CHECK(products[2].fault(stream) == "");
+  for (const int index : {0, 1}) CHECK(products[index].fault(others[index].get()) == kNoFault);
+  CHECK(products[2].fault(stream) == kNoFault);
 }
 
 TEST_CASE_METHOD(Fixture, "an old graph replays after scratch has grown, within its capture and outside") {
@@ -87,13 +87,13 @@ TEST_CASE_METHOD(Fixture, "an old graph replays after scratch has grown, within 
     small.enqueue(handle, stream);
     large.enqueue(handle, stream);
   });
-  CHECK(large.fault_of_call(handle, stream) == "");
+  CHECK(large.fault_of_call(handle, stream) == kNoFault);
   CHECK(watched->allocations == 4);
   CHECK(watched->releases == 0);
   for (int replay = 0; replay < 2; ++replay) {
     graph->launch(stream);
-    CHECK(small.fault(stream) == "");
-    CHECK(large.fault(stream) == "");
+    CHECK(small.fault(stream) == kNoFault);
+    CHECK(large.fault(stream) == kNoFault);
   }
 }
 
@@ -110,7 +110,7 @@ TEST_CASE_METHOD(Fixture, "a graph with a caller's workspace is right whatever t
     device().fill(workspace.data(), junk, workspace.size(), other.get());
     product.poison(other.get());
     graph->launch(other.get());
-    CHECK(product.fault(other.get()) == "");
+    CHECK(product.fault(other.get()) == kNoFault);
   }
   CHECK(watched->allocations == 0);
 }

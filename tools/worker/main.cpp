@@ -32,7 +32,7 @@ std::unique_ptr<Backend> open_backend(const std::vector<std::string>& words) {
 }
 
 std::string serve(Backend& backend, const Message& request) {
-  if (request.size() == 2 && request[0] == protocol::kDisassemble) return backend.disassemble(request[1]);
+  if (request.size() == 3 && request[0] == protocol::kDisassemble) return backend.disassemble(request[1]);
   if (request.size() < 2 || request[0] != protocol::kCompile) reject("the worker does not know this request");
   std::vector<const char*> options;
   for (std::size_t index = 2; index < request.size(); ++index) options.push_back(request[index].c_str());
