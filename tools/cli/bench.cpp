@@ -90,32 +90,40 @@ std::string row_json(const Row& row, const std::optional<Row>& aiter, const Devi
   return object.add("roofline_us", roofline_us(row.problem, device.target)).text();
 }
 
+void add_json(std::vector<std::string>& objects, const Comparison& comparison, const DeviceInfo& device) {
+  for (const Row& row : comparison.rows) objects.push_back(row_json(row, comparison.aiter, device));
+  if (!comparison.rows.empty() || !comparison.aiter) return;
+  const Row& alone = *comparison.aiter;
+  objects.push_back(row_json({alone.problem, "", {alone.result.outcome, 0, alone.result.error}}, alone, device));
+}
+
 void print_json(const std::vector<Comparison>& comparisons, const DeviceInfo& device) {
   std::vector<std::string> objects;
-  for (const auto& [rows, aiter] : comparisons) {
-    for (const Row& row : rows) objects.push_back(row_json(row, aiter, device));
-    if (rows.empty() && aiter) {
-      objects.push_back(row_json({aiter->problem, "", {aiter->result.outcome, 0, aiter->result.error}}, aiter, device));
-    }
-  }
+  for (const Comparison& comparison : comparisons) add_json(objects, comparison, device);
   print_json_array(objects);
+}
+
+// With aiter's after ours, and named as such.
+std::vector<Row> all_rows(const Comparison& comparison) {
+  std::vector<Row> rows = comparison.rows;
+  if (comparison.aiter) rows.emplace_back(*comparison.aiter).config.insert(0, "aiter's ");
+  return rows;
 }
 
 void print_table(const std::vector<Comparison>& comparisons, const DeviceInfo& device) {
   TextTable table({"op", "shape", "fields", "result", time_heading(time_source_of(device)), "of roofline", "config"});
   std::string reasons;
-  const auto add = [&](const Row& row, const std::string& label) {
-    const auto& [problem, config, result, counters] = row;
-    const bool timed = result.us != 0;
+  const auto add = [&](const Row& row) {
+    const Problem& problem = row.problem;
+    const double us = row.result.us;
     table.add({std::string(name_of(problem.op)), shape_text(problem), fields_text(problem),
-               std::string(name_of(result.outcome)), timed ? time_text(result.us) : "-",
-               timed ? fmt::format("{:.0f}%", 100 * roofline_us(problem, device.target) / result.us) : "-", label});
-    if (counters)
-      reasons += fmt::format("\n{} with {}\n{}", describe(problem), printable(label), counters_text(*counters));
+               std::string(name_of(row.result.outcome)), us != 0 ? time_text(us) : "-",
+               us != 0 ? fmt::format("{:.0f}%", 100 * roofline_us(problem, device.target) / us) : "-", row.config});
+    if (!row.counters) return;
+    reasons += fmt::format("\n{} with {}\n{}", describe(problem), printable(row.config), counters_text(*row.counters));
   };
-  for (const auto& [rows, aiter] : comparisons) {
-    for (const Row& row : rows) add(row, row.config);
-    if (aiter) add(*aiter, "aiter's " + aiter->config);
+  for (const Comparison& comparison : comparisons) {
+    for (const Row& row : all_rows(comparison)) add(row);
   }
   print(card_text(device) + "\n" + table.text() + reasons);
 }

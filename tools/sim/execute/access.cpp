@@ -80,11 +80,11 @@ void write_words(const Access& access, int lane, const Words& words) {
 
 void perform_part(Wave& wave, const Instruction& instruction, const Access& access) {
   const Opcode& opcode = *instruction.opcode;
-  const u32 count = (access.bytes + 3) / 4;
+  const int count = static_cast<int>(access.bytes + 3) / 4;
   Words words;
   for_each_lane(access.lanes, [&](int lane) {
     if (access.direction == Direction::store) {
-      for (u32 i = 0; i < count; ++i) words[i] = wave.vector(access.stored + i)[lane];
+      for (int i = 0; i < count; ++i) words[i] = wave.vector(access.stored + i)[lane];
       if (opcode.has(high_half)) words[0] >>= 16;
       return write_words(access, lane, words);
     }
@@ -98,7 +98,7 @@ void perform_part(Wave& wave, const Instruction& instruction, const Access& acce
     if (opcode.form == Form::scalar_load) {
       std::copy_n(words.begin(), count, &wave.scalars[access.loaded]);
     } else if (instruction.destination.present()) {
-      for (u32 i = 0; i < count; ++i) wave.vector(access.loaded + i)[lane] = words[i];
+      for (int i = 0; i < count; ++i) wave.vector(access.loaded + i)[lane] = words[i];
     }
   });
 }

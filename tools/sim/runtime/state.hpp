@@ -64,6 +64,7 @@ class Registry {
   std::vector<std::shared_ptr<T>> all() {
     const std::lock_guard lock(mutex_);
     std::vector<std::shared_ptr<T>> objects;
+    objects.reserve(objects_.size());
     for (const auto& entry : objects_) objects.push_back(entry.second);
     return objects;
   }

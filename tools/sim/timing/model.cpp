@@ -94,7 +94,8 @@ class Round {
       const double freed = std::min(size, bytes_in_flight_ + bytes - constants_.bytes_in_flight);
       l1_free_ = std::max(l1_free_, done - (size - freed) / chip::kL1BytesPerCycle);
       bytes_in_flight_ -= freed;
-      if ((size -= freed) > 0) break;
+      size -= freed;
+      if (size > 0) break;
     }
     const double sent = occupy(l1_free_, now, event.cycles);
     if (event.lines == 0) return sent + kL1Latency;
