@@ -52,12 +52,14 @@ class Checker {
     }
   }
 
-  void matrix(const char* name, const void* data, const Strides& strides, std::int64_t rows, std::int64_t row_bytes,
-              std::int64_t alignment) const {
+  void matrix(const char* name, const void* data, const Strides& given, const Strides& strides, std::int64_t rows,
+              std::int64_t row_bytes, std::int64_t alignment) const {
     pointer(name, data, alignment);
     stride(name, "row", strides.row, rows, alignment);
     stride(name, "batch", strides.batch, problem_.l, alignment);
-    if (rows > 1 && strides.row < row_bytes) {
+    // A lone row's stride counts too where the batch stride follows from it.
+    const bool sets_batch_stride = problem_.l > 1 && given.batch == kDense;
+    if ((rows > 1 || sets_batch_stride) && strides.row < row_bytes) {
       refuse("{}_strides.row = {} is less than a row's {} bytes; strides count bytes", name, strides.row, row_bytes);
     }
   }
@@ -69,9 +71,9 @@ class Checker {
     stride(name, "scale_batch", strides.scale_batch, problem_.l, alignment);
   }
 
-  void output(const void* data, const Strides& strides) const {
+  void output(const void* data, const Strides& given, const Strides& strides) const {
     const std::int64_t row_bytes = bytes_of(problem_.out_dtype, problem_.n);
-    matrix("c", data, strides, m_, row_bytes, bytes_of(problem_.out_dtype, 1));
+    matrix("c", data, given, strides, m_, row_bytes, bytes_of(problem_.out_dtype, 1));
     if (problem_.l == 1) return;
     const bool batches_follow = strides.batch >= (m_ - 1) * strides.row + row_bytes;
     const bool batches_interleave =
@@ -95,7 +97,7 @@ void check_arguments(const Problem& problem, std::int64_t m, const Arguments& ar
   const Activation activation = activation_of(problem);
 
   const std::int64_t a_row_bytes = bytes_of(problem.a_dtype, problem.k);
-  check.matrix("a", arguments.a, strides.a, m, a_row_bytes, row_alignment(a_row_bytes));
+  check.matrix("a", arguments.a, arguments.a_strides, strides.a, m, a_row_bytes, row_alignment(a_row_bytes));
   if (activation == Activation::packed) {
     check.scales("a", "a_scale", arguments.a_scale, strides.a, problem.a_scale_layout);
   } else if (arguments.a_scale != nullptr) {
@@ -103,13 +105,13 @@ void check_arguments(const Problem& problem, std::int64_t m, const Arguments& ar
   }
 
   const std::int64_t b_row_bytes = problem.k / 2;
-  check.matrix("b", arguments.b, strides.b, problem.n, b_row_bytes, row_alignment(b_row_bytes));
+  check.matrix("b", arguments.b, arguments.b_strides, strides.b, problem.n, b_row_bytes, row_alignment(b_row_bytes));
   check.scales("b", "b_scale", arguments.b_scale, strides.b, problem.b_scale_layout);
   if (problem.b_layout != Layout::plain && strides.b.row != b_row_bytes) {
     check.refuse("the {} layout has no row stride; leave b_strides.row at kDense", name_of(problem.b_layout));
   }
 
-  check.output(arguments.c, strides.c);
+  check.output(arguments.c, arguments.c_strides, strides.c);
   if (arguments.bias != nullptr) {
     if (static_cast<unsigned>(arguments.bias_dtype) > static_cast<unsigned>(DType::fp32)) {
       check.refuse("bias_dtype must be bf16, fp16 or fp32");

@@ -82,6 +82,18 @@ TEST_CASE_METHOD(Fixture, "bad calls are refused by name, cold and warm, and lau
   }
 }
 
+TEST_CASE_METHOD(Fixture, "a lone row's stride is checked where it sets the batch stride, and ignored elsewhere") {
+  const Handle handle = open();
+  Product product({.m = 1, .n = 64, .k = 1024, .l = 2});
+  Arguments arguments = product.arguments();
+  arguments.a_strides.row = GENERATE(0, 1024);  // as a broadcast has it, and in elements
+  CHECK_THROWS_WITH(handle.gemm(product.problem(), arguments, stream), Contains("strides count bytes"));
+  arguments.a_strides.batch = 2048;
+  product.poison(stream);
+  handle.gemm(product.problem(), arguments, stream);
+  CHECK(product.fault(stream) == kNoFault);
+}
+
 TEST_CASE_METHOD(Fixture, "a plan runs every M up to its own with one kernel, and outlives its handle") {
   const std::string config = to_string(scratch_config(small_problem()));
   const Plan plan = open().prepare(small_problem(33), {.config = config});
