@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "core/names.hpp"
 #include "core/problem.hpp"
+#include "db/database.hpp"
 #include "db/text.hpp"
 
 namespace fp4jit {
@@ -137,12 +138,7 @@ JsonObject entry_object(const Entry& entry) {
 
 std::string entry_json(const Entry& entry) { return entry_object(entry).text(); }
 
-std::string miss_json(const Key& key) { return key_object(key).text(); }
-
-Problem read_problem(const Json& object) {
-  Fields fields(object);
-  return read_problem(fields);
-}
+std::string miss_json(const Key& key) { return key_object(key).add("schema_version", kSchemaVersion).text(); }
 
 Entry read_entry(const Json& object) {
   Fields fields(object);

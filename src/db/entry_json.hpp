@@ -10,8 +10,7 @@ JsonObject problem_object(const Problem& problem);
 JsonObject key_object(const Key& key);
 JsonObject entry_object(const Entry& entry);
 
-// Each throws with the field at fault.
-Problem read_problem(const Json& object);
+// Throws with the field at fault.
 Entry read_entry(const Json& object);
 
 }  // namespace fp4jit

@@ -82,6 +82,8 @@ TEST_CASE_METHOD(Logging, "the log goes to the tuner's reader unedited") {
   read.reserve(list.shapes.size());
   for (const Shape& shape : list.shapes) read.push_back(make_problem(shape, {}));
   CHECK(read == std::vector{small_problem(16), unusual});
+  CHECK(occurrences(read_file(folder / "logs/misses", 1 << 20), "\"schema_version\": 1}\n") == 2);
+  CHECK(parse_shapes(line(16), "one miss").shapes.size() == 1);
 }
 
 TEST_CASE_METHOD(Logging, "a line cut short by a killed writer spoils no other") {
