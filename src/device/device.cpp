@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <charconv>
+#include <cstdlib>
 
 #include "core/error.hpp"
 #include "core/log.hpp"
@@ -22,6 +23,8 @@ constexpr Kind kCuda{"cuda", cuda_platform};
 constexpr Kind kHip{"hip", hip_platform};
 constexpr Kind kSimulator{"sim", simulator_platform};
 constexpr std::array kKinds{kCuda, kHip, kSimulator};
+
+std::atomic<bool> exiting = false;
 
 int count_if_present(const Kind& kind) {
   try {
@@ -43,6 +46,8 @@ std::pair<Kind, int> parse_id(std::string_view id) {
 }
 
 }  // namespace
+
+bool runtime_may_be_gone() { return exiting; }
 
 std::uint64_t handle_id(Stream stream) {
   if (stream != per_thread_stream()) return reinterpret_cast<std::uintptr_t>(stream);
@@ -81,7 +86,10 @@ std::shared_ptr<Device> open_device(std::string_view id, const std::shared_ptr<C
   try {
     const int count = kind.platform().device_count();
     if (ordinal >= count) fail(ErrorCode::unsupported, "there are {} of its kind", count);
-    return kind.platform().open(ordinal, compiler);
+    auto device = kind.platform().open(ordinal, compiler);
+    // Exit handlers run in reverse, so this one comes before those of the runtime, which has started by now.
+    std::atexit([] { exiting = true; });
+    return device;
   } catch (const Error& error) {
     fail(error.code(), "cannot open the device {}: {}; `fp4jit devices` lists those that work", id, error.what());
   }

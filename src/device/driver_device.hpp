@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "device/device.hpp"
+#include "device/platform.hpp"
 
 namespace fp4jit {
 
@@ -39,7 +40,7 @@ struct Owned {
   Owned(const Owned&) = delete;
   Owned& operator=(const Owned&) = delete;
   ~Owned() {
-    if (handle == nullptr) return;
+    if (handle == nullptr || runtime_may_be_gone()) return;
     const OutsideCapture scope(context);
     static_cast<void>((context.api->*kDestroy)(handle));
   }
@@ -63,6 +64,7 @@ class DriverDevice : public Device {
   }
 
   void release(void* pointer) noexcept final {
+    if (runtime_may_be_gone()) return;
     const OutsideCapture scope(context_);
     static_cast<void>(api().release(address(pointer)));
   }
@@ -88,6 +90,7 @@ class DriverDevice : public Device {
   }
 
   void destroy_stream(Stream stream) noexcept final {
+    if (runtime_may_be_gone()) return;
     const OutsideCapture scope(context_);
     static_cast<void>(api().destroy_stream(native(stream)));
   }

@@ -22,4 +22,7 @@ const Platform& cuda_platform();
 const Platform& hip_platform();
 const Platform& simulator_platform();
 
+// True late in the process's exit. A handle in a global variable is destroyed then, and must not call the runtime.
+bool runtime_may_be_gone();
+
 }  // namespace fp4jit

@@ -1,5 +1,6 @@
 #include <catch2/catch.hpp>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 #include <set>
 
@@ -56,6 +57,15 @@ struct Counting {
     device().download(values.data(), counts.data(), counts.size());
     return values == std::vector(kCounts, value);
   }
+};
+
+constexpr const char* kExiting = "child: releases a device's objects late in its exit";
+
+struct Straggler {
+  Channel parent = Channel::to_parent();
+  std::shared_ptr<Device> on = open_device(device_id(), compiler());
+  std::unique_ptr<Module> module = load(*on, kSource);
+  Buffer memory{*on, 256};
 };
 
 }  // namespace
@@ -155,4 +165,25 @@ TEST_CASE("streams have different ids, and the per-thread stream has one for eac
   for (int thread = 0; thread < 2; ++thread)
     on_threads(1, [&](int) { ids.insert(device().stream_id(per_thread_stream())); });
   CHECK(ids.size() == 6);
+}
+
+TEST_CASE(kExiting, "[.child]") {
+  static Straggler* straggler = nullptr;
+  // Added before the device opens, as a global variable's destructor is.
+  REQUIRE(std::atexit([] {
+            void* const address = straggler->memory.data();
+            straggler->memory = {};
+            straggler->module.reset();
+            // The simulator outlives this, and refuses an address that was freed.
+            if (straggler->on->info().simulated) straggler->on->fill(address, 0, 256, nullptr);
+            straggler->parent.send({"released"});
+          }) == 0);
+  straggler = new Straggler;
+}
+
+TEST_CASE("what is released late in the exit leaves the runtime alone") {
+  const auto child = start_test_case(kExiting, {});
+  CHECK(next_message(*child) == Message{"released"});
+  CHECK_FALSE(child->channel().receive());
+  CHECK(child->stop() == "exited with status 0");
 }
