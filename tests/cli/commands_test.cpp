@@ -140,6 +140,15 @@ TEST_CASE("run refuses a tensor that does not fit, and writes nothing") {
   CHECK_FALSE(std::filesystem::exists(folder / "c.npy"));
 }
 
+TEST_CASE("run refuses a batch whose axes are in another order") {
+  const TemporaryFolder folder;
+  const Words command = run_command(random_operands({.m = 4, .n = 64, .k = 512, .l = 2}, 1), folder);
+  write_npy(folder / "a.npy", {NpyType::uint16, {4, 2, 512}, Bytes(8192)});
+  const Ending ending = cli(command);
+  CHECK(ending.status == 2);
+  CHECK_THAT(ending.errors, Contains("(2, 4, 512)"));
+}
+
 TEST_CASE("quantize gives known bytes, on the host and on a device") {
   const TemporaryFolder folder;
   NpyArray values{NpyType::float32, {1, 32}, Bytes(128)};

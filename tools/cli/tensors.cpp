@@ -42,8 +42,15 @@ struct Tensor {
     return array.shape.size() <= 1 || trailing == columns;
   }
 
+  // (rows, L, columns) has the right count too. Batches that are stacked along one axis pass.
+  [[nodiscard]] bool has_batch_first(std::int64_t l, std::int64_t rows) const {
+    std::int64_t leading = 1;
+    for (auto axis = array.shape.begin(); axis != array.shape.end() && leading < l; ++axis) leading *= *axis;
+    return array.shape.size() <= 1 || rows == 0 || leading == l || leading == l * rows;
+  }
+
   void require_matrices(std::int64_t l, std::int64_t rows, std::int64_t columns) const {
-    if (array.count() != l * rows * columns || !has_rows_of(columns)) {
+    if (array.count() != l * rows * columns || !has_rows_of(columns) || !has_batch_first(l, rows)) {
       refuse(fmt::format("--shape and the layouts call for ({}{}, {})", l == 1 ? "" : fmt::format("{}, ", l), rows,
                          columns));
     }
