@@ -54,6 +54,11 @@ TEST_CASE("bad usage and bad input exit with 2, name the cause and print no resu
       {{"tune", "--shape", "4x64x512", "--db", "unused.json", "--family", "none"}, "family"},
       {{"tune", "--shape", "4x64x512", "--db", "unused.json", "--config", "none:tile=1x1x1"}, "illegal"},
       {{"tune", "--shape", "4x64x512", "--db", "unused.json", "--report", "./unused.json"}, "overwritten"},
+      {{"tune", "--shape", "4x64x512", "--db", ""}, "--db"},
+      {{"tune", "--model", ".", "--db", "unused.json", "--trials", "config.json"}, "overwritten"},
+      {{"quantize", "--format", "mxfp4", "--in", "w.npy", "--out", "./w.npy", "--out-scale", "s.npy"}, "overwritten"},
+      {{"quantize", "--format", "mxfp4", "--in", "w.npy", "--out", "./s.npy", "--out-scale", "s.npy"}, "overwritten"},
+      {{"run", "--shape", "4x64x512", "--a", "a", "--b", "b", "--b-scale", "s", "--out", "./b"}, "overwritten"},
   }));
   const Ending ending = cli(arguments);
   CHECK(ending.status == 2);

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "core/environment.hpp"
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/problem.hpp"
@@ -31,10 +32,8 @@ std::vector<Problem> problems_of_model(const ProblemFlags& flags) {
   if (flags.batch_sizes.empty() || std::ranges::min(flags.batch_sizes) < 0) {
     reject("--m takes values of M, as in --m 1,16,256");
   }
-  std::filesystem::path file = flags.model;
-  if (std::filesystem::is_directory(file)) file /= "config.json";
-  const ShapeList list =
-      parse_model(read_file(file, kMaxTextBytes), file.string(), flags.tensor_parallel, flags.batch_sizes);
+  const std::string file = model_file(flags);
+  const ShapeList list = parse_model(read_file(file, kMaxTextBytes), file, flags.tensor_parallel, flags.batch_sizes);
   std::vector<Problem> problems;
   std::map<std::string, std::string> refusals;  // by layer
   for (const Shape& shape : list.shapes) {
@@ -49,7 +48,23 @@ std::vector<Problem> problems_of_model(const ProblemFlags& flags) {
   return problems;
 }
 
+bool is_same_file(const std::string& left, const std::string& right) {
+  std::error_code absent;
+  if (left.empty() || right.empty() || std::filesystem::is_character_file(left, absent)) return false;
+  const auto resolved = [](const std::string& file) {
+    std::error_code error;
+    const auto path = std::filesystem::weakly_canonical(std::filesystem::absolute(file), error);
+    return error ? std::filesystem::path(file) : path;
+  };
+  return resolved(left) == resolved(right);
+}
+
 }  // namespace
+
+std::string model_file(const ProblemFlags& flags) {
+  const std::filesystem::path path = flags.model;
+  return std::filesystem::is_directory(path) ? path / "config.json" : path;
+}
 
 std::vector<Problem> read_problems(const ProblemFlags& flags) {
   std::vector<Problem> problems;
@@ -100,6 +115,16 @@ DeviceInfo usual_card(const std::string& arch) {
     return {.target = target_for(arch)};
   } catch (const Error& error) {
     reject("{}", error.what());
+  }
+}
+
+void require_distinct_files(std::vector<std::string> inputs, const std::vector<std::string>& outputs) {
+  std::ranges::move(environment_list("FP4JIT_DB"), std::back_inserter(inputs));
+  for (const std::string& output : outputs) {
+    if (std::ranges::any_of(inputs, [&](const std::string& input) { return is_same_file(input, output); })) {
+      reject("{} is named twice and would be overwritten; give each output a file of its own", output);
+    }
+    inputs.push_back(output);
   }
 }
 

@@ -10,6 +10,9 @@
 
 namespace fp4jit::cli {
 
+// The file that --model names, itself or by its folder.
+std::string model_file(const ProblemFlags& flags);
+
 // In the order given, each once. Never empty.
 std::vector<Problem> read_problems(const ProblemFlags& flags);
 
@@ -22,6 +25,9 @@ DeviceInfo find_device(const std::string& id);
 
 // For --arch. An unknown name is bad usage here, unlike an unknown GPU.
 DeviceInfo usual_card(const std::string& arch);
+
+// Throws if an output would overwrite an input or another output. An empty name is a flag that was not given.
+void require_distinct_files(std::vector<std::string> inputs, const std::vector<std::string>& outputs);
 
 // Throws for a database that does not exist.
 Options handle_options(const std::vector<std::string>& databases);

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
 
 #include "commands.hpp"
 #include "core/error.hpp"
@@ -175,6 +174,9 @@ Fp4Tensor quantised_on(const Handle& handle, const Fp4Shape& shape, const Bytes&
 }  // namespace
 
 int run_product(const RunFlags& flags) {
+  std::vector<std::string> inputs = flags.databases;
+  inputs.insert(inputs.end(), {flags.a, flags.a_scale, flags.b, flags.b_scale, flags.bias});
+  require_distinct_files(inputs, {flags.out});
   const Tensor a("--a", flags.a);
   const Tensor b("--b", flags.b);
   const Tensor b_scale("--b-scale", flags.b_scale);
@@ -218,9 +220,7 @@ int run_product(const RunFlags& flags) {
 }
 
 int run_quantize(const QuantizeFlags& flags) {
-  if (std::filesystem::weakly_canonical(flags.out) == std::filesystem::weakly_canonical(flags.out_scale)) {
-    reject("--out and --out-scale are both {}; give each its own file", flags.out);
-  }
+  require_distinct_files({flags.in}, {flags.out, flags.out_scale});
   const Tensor input("--in", flags.in);
   const Fp4Shape shape = shape_to_quantise(flags, input);
   QuantiseOptions options{.dtype = input.float_type(), .global_scale = flags.global_scale.value_or(1.0F)};

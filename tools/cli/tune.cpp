@@ -244,25 +244,13 @@ void print_results(const std::vector<TunedShape>& shapes, const DeviceInfo& devi
   json ? print_json_array(objects) : print(card_text(device) + "\n" + table.text());
 }
 
-void require_distinct_files(const TuneFlags& flags) {
-  std::vector<std::filesystem::path> taken;
-  const auto take = [&](const std::string& file) {
-    std::error_code unresolved;
-    if (!file.empty()) taken.push_back(std::filesystem::weakly_canonical(std::filesystem::absolute(file), unresolved));
-    return file.empty() || std::ranges::count(taken, taken.back()) == 1;
-  };
-  for (const std::string& file : flags.problems.shape_files) take(file);
-  take(flags.problems.model);
-  take(flags.database);
-  for (const std::string& file : {flags.trials_file, flags.report_file}) {
-    if (!take(file)) reject("{} is named twice and would be overwritten; give each output a file of its own", file);
-  }
-}
-
 }  // namespace
 
 int run_tune(const TuneFlags& flags) {
-  require_distinct_files(flags);
+  if (flags.database.empty()) reject("--db is empty; name the database's file");
+  std::vector<std::string> inputs = flags.problems.shape_files;
+  inputs.insert(inputs.end(), {model_file(flags.problems), flags.database});
+  require_distinct_files(inputs, {flags.trials_file, flags.report_file});
   const std::vector<Problem> problems = problems_of_shard(flags);
   const std::vector<DeviceInfo> devices = devices_to_use(flags);
   stop_on_signals();
