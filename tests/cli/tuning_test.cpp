@@ -118,6 +118,18 @@ TEST_CASE("a tuned shape is stored, explained, dispatched and not tuned twice") 
   CHECK(cli({"db", "show", "--json", work.file}).json().at(0)["device"] == device().info().name);
 }
 
+TEST_CASE("a run that resumes keeps the earlier trials and report") {
+  const Workspace work;
+  const Words command = work.tune() + Words{"--trials", work.folder / "t.csv", "--report", work.folder / "r.html"};
+  REQUIRE(cli(command + problems(4, 4)).status == 0);
+  const std::string trials = read_file(work.folder / "t.csv", kMaxTextBytes);
+  const std::string report = read_file(work.folder / "r.html", kMaxTextBytes);
+  CHECK_THAT(cli(command + problems(4, 5)).errors, Contains("t.1.csv"));
+  CHECK_THAT(cli(command + problems(4, 5)).errors, Contains("t.2.csv"));
+  CHECK(read_file(work.folder / "t.1.csv", kMaxTextBytes) == trials);
+  CHECK(read_file(work.folder / "r.1.html", kMaxTextBytes) == report);
+}
+
 TEST_CASE("tune and bench take a list of configs") {
   const Workspace work;
   const auto all = candidates({.m = 4, .n = 64, .k = 512}, device().info().target);

@@ -111,6 +111,17 @@ std::string summary_of(const TunedShape& shape) {
                             failures_text(result.trials));
 }
 
+// Renames report.html to report.1.html, or to the first such name that is free.
+void set_aside(const std::filesystem::path& file) {
+  if (!std::filesystem::is_regular_file(std::filesystem::symlink_status(file))) return;
+  std::filesystem::path kept = file;
+  for (int number = 1; std::filesystem::exists(kept); ++number) {
+    kept.replace_filename(fmt::format("{}.{}{}", file.stem().string(), number, file.extension().string()));
+  }
+  std::filesystem::rename(file, kept);
+  say(fmt::format("the earlier run's {} is kept as {}", file.string(), kept.string()));
+}
+
 // Each device takes the next shape that nobody has taken.
 class Run {
  public:
@@ -125,6 +136,10 @@ class Run {
     update_database(flags.database, [&](const Database& database) { stored_ = database; });
     say_some(stored_.warnings());
     for (const Problem& problem : problems) shapes_.push_back({problem, devices_.front(), {}, false, kInterrupted});
+    // The trials of the shapes that are done are in those files alone.
+    if (std::ranges::any_of(shapes_, [&](const TunedShape& shape) { return is_done(shape); })) {
+      for (const std::string& file : {flags.trials_file, flags.report_file}) set_aside(file);
+    }
     devices_.resize(std::min(devices_.size(), problems.size()));
     options_.parallel_compiles =
         static_cast<int>(ceil_div(compiler_.workers(), std::max<std::ptrdiff_t>(std::ssize(devices_), 1)));
@@ -162,6 +177,11 @@ class Run {
     if (entry.source != time_source_of(device)) return false;
     return (entry.exhaustive || entry.budget_seconds >= options_.budget_seconds) && entry.compiler == identity_ &&
            entry.kernel_version == kernel_version(device.target) && !why_stale(entry);
+  }
+
+  [[nodiscard]] bool is_done(const TunedShape& shape) const {
+    const Entry* entry = stored_.find(key_of(shape.problem, shape.device));
+    return entry != nullptr && is_done(*entry, shape.device);
   }
 
   void tune_one(TunedShape& shape, std::size_t index, TrialRunner& runner) {
