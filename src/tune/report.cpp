@@ -68,10 +68,11 @@ std::string trials_json(std::span<const TunedShape> shapes) {
       JsonObject object = key_object(key_of(shape.problem, shape.device));
       object.add("config", to_string(trial.config)).add("outcome", name_of(trial.result.outcome));
       if (trial.result.outcome == Outcome::ok) {
-        object.add("us", trial.result.us).add("source", name_of(time_source_of(shape.device)));
+        object.add("us", trial.result.us);
       } else {
         object.add("error", trial.result.error);
       }
+      object.add("source", name_of(time_source_of(shape.device)));
       objects.push_back(object.add_flag("finalist", trial.finalist).add_flag("winner", is_winner(shape, trial)).text());
     }
   }

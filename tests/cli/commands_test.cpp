@@ -105,6 +105,15 @@ TEST_CASE("devices lists the simulator as a source of estimates, and the self-te
   for (const auto& check : checks) CHECK(check["passed"] == true);
 }
 
+TEST_CASE("a result from the simulator says so, even without a time") {
+  CHECK_THAT(cli({"devices", "--device", "sim"}).out, Contains("simulated AMD"));
+  const auto checked = cli({"bench", "--device", "sim", "--shape", "4x64x512", "--check-only", "--json"}).json();
+  CHECK(checked.at(0)["source"] == "estimated");
+  const TemporaryFolder folder;
+  const Words run = run_command(random_operands({.m = 4, .n = 64, .k = 512}, 1), folder);
+  CHECK(cli(run + Words{"--json"}).json()["simulated"] == device().info().simulated);
+}
+
 TEST_CASE("run multiplies .npy files") {
   const auto [problem, flags] = GENERATE(table<Problem, Words>({
       {{.m = 4, .n = 64, .k = 512}, {}},

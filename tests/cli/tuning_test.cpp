@@ -212,6 +212,7 @@ TEST_CASE("Ctrl-C stops cleanly, and the same shapes resume") {
   CHECK(ending.status == 1);
   CHECK_THAT(ending.errors, Contains("resumes"));
   CHECK(Json::parse(ending.out).at(2)["error"] == "interrupted");
+  CHECK(Json::parse(ending.out).at(2)["source"] == Json::parse(ending.out).at(0)["source"]);
   CHECK(work.entries() == 1);
   const auto rerun = cli(work.tune() + problems(1, 3)).json();
   CHECK(rerun.at(0)["resumed"] == true);

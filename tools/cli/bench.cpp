@@ -85,8 +85,8 @@ std::string row_json(const Row& row, const std::optional<Row>& aiter, const Devi
   JsonObject object = key_object(key_of(row.problem, device));
   add_result(object.add("config", row.config), "", row);
   if (aiter) add_result(object.add("aiter_kernel", aiter->config), "aiter_", *aiter);
-  if (row.result.us == 0 && (!aiter || aiter->result.us == 0)) return object.text();
   object.add("source", name_of(time_source_of(device)));
+  if (row.result.us == 0 && (!aiter || aiter->result.us == 0)) return object.text();
   return object.add("roofline_us", roofline_us(row.problem, device.target)).text();
 }
 

@@ -75,8 +75,9 @@ int run_devices(const DevicesFlags& flags) {
   for (const DeviceInfo& device : devices) {
     const std::string identity = compiler_of(compiler, device);
     const std::string_view source = name_of(time_source_of(device));
-    table.add({device.id, device.name, device.target.arch, std::to_string(device.target.compute_units),
-               std::to_string(device.memory_bytes >> 30), std::string(source), identity});
+    table.add({device.id, (device.simulated ? "simulated " : "") + device.name, device.target.arch,
+               std::to_string(device.target.compute_units), std::to_string(device.memory_bytes >> 30),
+               std::string(source), identity});
     JsonObject object;
     object.add("id", device.id).add("device", device.name).add("arch", device.target.arch);
     object.add("compute_units", device.target.compute_units).add("memory_bytes", device.memory_bytes);

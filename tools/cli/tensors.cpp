@@ -10,6 +10,7 @@
 #include "core/npy.hpp"
 #include "core/operands.hpp"
 #include "db/entry_json.hpp"
+#include "dispatch/dispatcher.hpp"
 #include "fp4jit/fp4jit.hpp"
 #include "inputs.hpp"
 #include "output.hpp"
@@ -214,7 +215,9 @@ int run_product(const RunFlags& flags) {
   uploads.download(arguments.c, c.data);
   write_npy(flags.out, c);
   if (flags.json) {
-    print(problem_object(problem).add("arch", handle.arch()).add("config", plan.explanation().config).text() + "\n");
+    JsonObject object = problem_object(problem);
+    object.add("arch", handle.arch()).add_flag("simulated", Internals::dispatcher(handle).device().info().simulated);
+    print(object.add("config", plan.explanation().config).text() + "\n");
   }
   return kDone;
 }

@@ -240,6 +240,7 @@ class Run {
 std::string shape_json(const TunedShape& shape) {
   const TuneResult& result = shape.result;
   JsonObject object = key_object(key_of(shape.problem, shape.device)).add_json("config", "null").add_json("us", "null");
+  object.add("source", name_of(time_source_of(shape.device)));
   if (result.winner) {
     Entry known = *result.winner;
     known.unknown_fields.clear();
