@@ -232,7 +232,9 @@ TEST_CASE("the miss log goes to tune unedited, and a bundle then serves without 
 
   const ScopedVariable empty_cache("FP4JIT_CACHE_DIR", work.folder / "cache");
   const ScopedVariable no_compile("FP4JIT_NO_COMPILE", "1");
-  CHECK(cli(Words{"bench"} + problems(3, 3)).status == 1);
+  const Ending refused = cli(Words{"bench"} + problems(3, 3));
+  CHECK(refused.status == 1);
+  CHECK_THAT(refused.errors, Contains("3x64x512") && Contains("FP4JIT_NO_COMPILE") && !Contains("with :"));
   const auto timed = cli(Words{"bench", "--json", "--db", work.folder / "bundle"} + problems(3, 3)).json();
   CHECK(timed.at(0)["config"] == tuned[0]["config"]);
 }

@@ -150,7 +150,9 @@ int run_bench(const BenchFlags& flags) {
   bool device_lost = false;
   const auto judged = [&](Row row) {
     if (row.result.outcome == Outcome::ok) return row;
-    say(fmt::format("{} with {}: {}", describe(row.problem), row.config, row.result.error));
+    // An error from before a config is chosen names the problem itself.
+    say(row.config.empty() ? row.result.error
+                           : fmt::format("{} with {}: {}", describe(row.problem), row.config, row.result.error));
     status = kFailed;
     device_lost = row.result.outcome == Outcome::faulted && !device.simulated;
     return row;
