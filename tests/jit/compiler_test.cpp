@@ -3,6 +3,7 @@
 #include <catch2/catch.hpp>
 #include <cstring>
 
+#include "core/files.hpp"
 #include "core/paths.hpp"
 #include "sources.hpp"
 #include "support/devices.hpp"
@@ -38,6 +39,18 @@ TEST_CASE("a compile error carries the log, and the same worker goes on") {
 TEST_CASE("NVRTC gives a cubin for every NVIDIA architecture") {
   const std::string arch = GENERATE("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120");
   CHECK(machine_of(*compiler()->compile(storing(2), target_for(arch))) == EM_CUDA);
+}
+
+TEST_CASE("NVRTC leaves the GPU's driver alone") {
+  const TemporaryFolder cache;
+  const TemporaryFolder traces;
+  const ScopedVariable searches("LD_DEBUG", "libs");
+  const ScopedVariable output("LD_DEBUG_OUTPUT", traces / "worker");
+  Compiler({.cache_dir = cache.path()}).compile(storing(2), target_for("sm_90"));
+  std::string trace;
+  for (const auto& file : files_in(traces.path())) trace += read_file(file, 1 << 24);
+  CHECK(occurrences(trace, "libnvrtc") > 0);
+  CHECK(occurrences(trace, "libcuda.so") == 0);
 }
 
 TEST_CASE("sm_90 is compiled with Hopper's own instructions") {

@@ -38,6 +38,8 @@ class Nvrtc final : public Backend {
   }
 
   std::string compile(const std::string& source, std::vector<const char*> options) override {
+    // From 12.9 NVRTC has a disk cache of its own, for which it starts the GPU's driver in every worker.
+    if (major_ > 12 || minor_ >= 9) options.push_back("--no-cache");
     return compile_program<nvrtcProgram>(api_, source, options);
   }
 
