@@ -112,6 +112,15 @@ TEST_CASE_METHOD(Fixture, "a plan runs every M up to its own with one kernel, an
   CHECK_THROWS_WITH(plan.run(1, {}), Contains("null"));
 }
 
+TEST_CASE_METHOD(Fixture, "a batched plan takes dense strides from the call's M") {
+  Product product({.m = 3, .n = 64, .k = 1024, .l = 2});
+  const Problem largest{.m = 33, .n = 64, .k = 1024, .l = 2};
+  const Plan plan = open().prepare(largest, {.config = to_string(scratch_config(largest))});
+  product.poison(stream);
+  plan.run(3, product.arguments(), stream);
+  CHECK(product.fault(stream) == kNoFault);
+}
+
 TEST_CASE_METHOD(Fixture, "a forced config is used or refused, never replaced") {
   Config config = scratch_config(small_problem());
   config.tile_n = 7;

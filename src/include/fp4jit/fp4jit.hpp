@@ -50,7 +50,7 @@ class FP4JIT_API Plan {
   Plan(const Plan&) = default;
   Plan& operator=(const Plan&) = default;
 
-  // Enqueues the product of A's first m rows and returns at once.
+  // Enqueues the product for M = m and returns at once. Dense batches of A, its scales and C are m rows apart.
   void run(std::int64_t m, const Arguments& arguments, Stream stream = nullptr) const;
 
   // What Arguments::workspace must hold, if it is given. Often 0.
