@@ -114,6 +114,7 @@ Measurement Rig::time(const Contestant& contestant, const TimingEffort& effort) 
 
   workload_.poison(stream());
   const double us = replayed_us(contestant, calls_per_graph(workload_.copies(), rough_us), effort);
+  if (!contestant.writes_product) return {.us = us};
   if (const auto fault = workload_.check(stream())) return {Outcome::wrong, 0, "after calls back to back, " + *fault};
   return {.us = us};
 }

@@ -18,6 +18,7 @@ struct Contestant {
   // For the simulator, which samples workgroups: how many neighbours share a tile, and the kernel that writes C.
   int groups_per_tile = 1;
   const char* kernel_name = "fp4jit_multiply";
+  bool writes_product = true;  // false for a floor, which has no result to check
 };
 
 struct TimingEffort {

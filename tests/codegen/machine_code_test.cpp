@@ -9,7 +9,9 @@
 #include "codegen/generate.hpp"
 #include "codegen/registry.hpp"
 #include "codegen/variants.hpp"
+#include "core/paths.hpp"
 #include "core/problem.hpp"
+#include "db/database.hpp"
 #include "support/devices.hpp"
 
 namespace fp4jit {
@@ -92,6 +94,24 @@ TEST_CASE("Every knob changes the machine code") {
   for (const char* knob : {"tile M", "tile N", "tile K", "waves N", "waves K", "stages", "split", "quant"}) {
     INFO(knob << " on " << target.arch);
     CHECK(varied.contains(knob));
+  }
+}
+
+TEST_CASE("No shipped gfx950 variant spills") {
+  const Target target = target_for("gfx950");
+  if (!has_compiler(target)) return;
+  const Database shipped = Database::read(shipped_database_dir() / "gfx950.json");
+  REQUIRE_FALSE(shipped.entries().empty());
+  for (const auto& [key, entry] : shipped.entries()) {
+    const auto object = test::compiler()->compile(generate_source(key.problem, entry.config, target), target);
+    // The metadata is MessagePack, where a key's value follows it and zero is one zero byte.
+    const std::string_view bytes(reinterpret_cast<const char*>(object->data()), object->size());
+    constexpr std::string_view kKey = ".private_segment_fixed_size";
+    INFO(describe(key.problem) << ' ' << to_string(entry.config));
+    REQUIRE(bytes.find(kKey) != std::string_view::npos);
+    for (std::size_t at = bytes.find(kKey); at != std::string_view::npos; at = bytes.find(kKey, at + 1)) {
+      CHECK(bytes.at(at + kKey.size()) == 0);
+    }
   }
 }
 

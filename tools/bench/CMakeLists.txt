@@ -1,2 +1,4 @@
-add_executable(dispatch_overhead dispatch_overhead.cpp)
-target_link_libraries(dispatch_overhead PRIVATE fp4jit_internal)
+foreach(benchmark dispatch_overhead read_floor)
+  add_executable(${benchmark} ${benchmark}.cpp)
+  target_link_libraries(${benchmark} PRIVATE fp4jit_internal)
+endforeach()
