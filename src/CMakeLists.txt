@@ -8,7 +8,7 @@ add_custom_command(
   COMMENT "Embedding the kernel templates")
 
 # A layer includes only the layers before it.
-set(layers core codegen jit device db kernel tune dispatch)
+set(layers core codegen jit device db kernel tune dispatch c)
 set(sources ${embedded})
 foreach(layer ${layers})
   file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS ${layer}/*.cpp)
@@ -31,5 +31,6 @@ target_compile_features(fp4jit INTERFACE cxx_std_20)
 target_link_libraries(fp4jit PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 set(exports ${PROJECT_SOURCE_DIR}/tools/cmake/exports.map)
 target_link_options(fp4jit PRIVATE LINKER:--version-script=${exports})
-set_target_properties(fp4jit PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-                                        LINK_DEPENDS ${exports})
+# A minor release may grow the C++ structs, which carry no size, so it changes the soname.
+set_target_properties(fp4jit PROPERTIES VERSION ${PROJECT_VERSION} LINK_DEPENDS ${exports}
+                                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -9,7 +9,7 @@ target_include_directories(fp4jit_test_support PUBLIC .)
 target_link_libraries(fp4jit_test_support PUBLIC fp4jit_internal Catch2::Catch2)
 
 # One program per folder: build/bin/test_<folder>.
-foreach(suite core codegen jit device db kernel tune dispatch sim cli)
+foreach(suite core codegen jit device db kernel tune dispatch c sim cli)
   file(GLOB suite_sources CONFIGURE_DEPENDS ${suite}/*.cpp)
   if(NOT suite_sources)
     continue()
@@ -29,6 +29,6 @@ add_test(NAME install
          COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
                  -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P
                  ${CMAKE_CURRENT_SOURCE_DIR}/install/check.cmake)
-# That test builds the consumer itself; this target tells clang-tidy how.
-add_executable(consumer EXCLUDE_FROM_ALL install/consumer.cpp)
-target_link_libraries(consumer PRIVATE fp4jit::fp4jit)
+# That test builds the examples itself; this target tells clang-tidy how.
+add_executable(example_cpp EXCLUDE_FROM_ALL ../docs/examples/example.cpp)
+target_link_libraries(example_cpp PRIVATE fp4jit::fp4jit)

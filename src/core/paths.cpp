@@ -45,10 +45,12 @@ bool is_named(std::string_view file, std::string_view stem) {
 
 fs::path installation_prefix() {
   static const fs::path prefix = [] {
-    const fs::path parent = own_folder().parent_path();
-    // A library may lie one level deeper, as in lib/x86_64-linux-gnu.
-    const bool deeper = !present(parent / "libexec/fp4jit") && present(parent.parent_path() / "libexec/fp4jit");
-    return deeper ? parent.parent_path() : parent;
+    const fs::path folder = own_folder();
+    // The Python module lies in the prefix itself, and a library may lie as deep as lib/x86_64-linux-gnu.
+    for (const fs::path& candidate : {folder, folder.parent_path(), folder.parent_path().parent_path()}) {
+      if (present(candidate / "libexec/fp4jit")) return candidate;
+    }
+    return folder.parent_path();
   }();
   return prefix;
 }

@@ -107,6 +107,8 @@ void Dispatcher::warm_up(const Problem& problem, std::int64_t first_m, Stream st
   scratch_.reserve(std::ranges::max(scratch_bytes), stream);
 }
 
+Handle Dispatcher::sibling(const Options& options) const { return Internals::handle(options, device_, compiler_); }
+
 bool Dispatcher::may_tune(Stream stream) { return selector_.tunes() && !device_->capture_id(stream); }
 
 Served Dispatcher::serve(const Problem& problem, Stream stream) {

@@ -29,6 +29,9 @@ class Dispatcher {
   // For checked arguments and M > 0. Allocates nothing, unless scratch must grow.
   void launch(const Kernel& kernel, std::int64_t m, const Arguments& arguments, Stream stream);
 
+  // A new handle on this device and compiler, which reads its databases afresh.
+  [[nodiscard]] Handle sibling(const Options& options) const;
+
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] Compiler& compiler() const { return *compiler_; }
   KernelCache& kernels() { return kernels_; }

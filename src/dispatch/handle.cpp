@@ -10,7 +10,7 @@ std::string chosen_device(const Options& options) {
   if (options.device != "auto") return options.device;
   if (auto gpu = current_gpu()) return *gpu;
   fail(ErrorCode::unsupported,
-       "found no GPU (FP4JIT_LOG=info says why); to run on the gfx950 simulator, set Options::device to \"sim\"");
+       "found no GPU (FP4JIT_LOG=info says why); to run on the gfx950 simulator, set the option `device` to \"sim\"");
 }
 
 Handle open_handle(const Options& options) {

@@ -32,8 +32,9 @@ void add_hiprtc_under(Toolchain& toolchain, const fs::path& root, const Target& 
 }
 
 Toolchain hiprtc_toolchain(const Target& target) {
-  Toolchain toolchain{.name = "hipRTC for " + target.arch,
-                      .remedy = "install ROCm 7 and set ROCM_PATH, or run tools/fetch-hiprtc"};
+  Toolchain toolchain{
+      .name = "hipRTC for " + target.arch,
+      .remedy = "install ROCm 7 and set ROCM_PATH, or run tools/fetch-hiprtc (installed as fp4jit-fetch-hiprtc)"};
   if (const auto library = loaded_library("libhiprtc")) add_hiprtc(toolchain, *library, target);
   if (const auto folder = environment("FP4JIT_HIPRTC_DIR")) {
     add_hiprtc_under(toolchain, fs::absolute(*folder), target);
@@ -49,8 +50,10 @@ Toolchain hiprtc_toolchain(const Target& target) {
 }
 
 Toolchain nvrtc_toolchain() {
-  Toolchain toolchain{.name = "NVRTC",
-                      .remedy = "install the CUDA toolkit and set CUDA_HOME, or run tools/fetch-nvrtc"};
+  Toolchain toolchain{
+      .name = "NVRTC",
+      .remedy =
+          "install the CUDA toolkit and set CUDA_HOME, or run tools/fetch-nvrtc (installed as fp4jit-fetch-nvrtc)"};
   const auto add = [&](const std::optional<fs::path>& library) {
     if (library) toolchain.candidates.push_back({*library, {worker_path(), protocol::kNvrtc, *library}});
   };

@@ -1,4 +1,4 @@
-# Script: installs the build in BUILD, moves the installation, and builds and runs a user's project against it.
+# Script: installs the build in BUILD, moves the installation, and builds and runs the examples against it.
 set(work ${BUILD}/install-test)
 set(prefix "${work}/moved here")
 file(REMOVE_RECURSE ${work})
@@ -17,10 +17,11 @@ endif()
 # An empty cache makes the installed worker compile.
 set(ENV{FP4JIT_CACHE_DIR} ${work}/cache)
 
-run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR} -B ${work}/consumer -G ${GENERATOR} -DCMAKE_CXX_COMPILER=${COMPILER}
-    -DCMAKE_CXX_FLAGS=${FLAGS} -DCMAKE_PREFIX_PATH=${prefix})
-run(${CMAKE_COMMAND} --build ${work}/consumer)
-run(${work}/consumer/consumer ${device})
+run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/../../docs/examples -B ${work}/examples -G ${GENERATOR}
+    -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_CXX_FLAGS=${FLAGS} -DCMAKE_C_FLAGS=${FLAGS} -DCMAKE_PREFIX_PATH=${prefix})
+run(${CMAKE_COMMAND} --build ${work}/examples)
+run(${work}/examples/example_cpp ${device} ${work}/tuned.json)
+run(${work}/examples/example_c ${device})
 run(${prefix}/bin/fp4jit bench --device ${device} --shape 4x64x256)
 
 file(GLOB shipped RELATIVE ${BUILD} ${BUILD}/share/fp4jit/tuning_db/*.json)

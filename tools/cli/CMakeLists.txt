@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(fp4jit_cli ${sources})
 target_link_libraries(fp4jit_cli PRIVATE fp4jit_internal CLI11::CLI11)

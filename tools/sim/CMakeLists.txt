@@ -24,7 +24,11 @@ add_library(fp4jit_sim SHARED ${runtime_sources})
 target_link_libraries(fp4jit_sim PRIVATE fp4jit_sim_core fp4jit_hip_headers)
 # Its calls to its own exports must not reach a real HIP runtime, and threads keep its state until they end.
 target_link_options(fp4jit_sim PRIVATE LINKER:-Bsymbolic LINKER:-z,nodelete)
+add_dependencies(fp4jit fp4jit_sim)
 
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
 # Fits the timing model's constants to measured times of aiter's kernels.
 add_executable(fp4jit_sim_fit fit/main.cpp ../cli/aiter_kernels.cpp)
 target_link_libraries(fp4jit_sim_fit PRIVATE fp4jit_sim_core fp4jit_internal)

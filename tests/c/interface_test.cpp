@@ -1,0 +1,214 @@
+// The C interface against the host reference. docs/examples/example.c covers it from a C compiler.
+#include <catch2/catch.hpp>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include "core/names.hpp"
+#include "core/reference.hpp"
+#include "fp4jit/fp4jit.h"
+#include "support/devices.hpp"
+
+namespace fp4jit::test {
+namespace {
+
+using Catch::Contains;
+
+void succeeds(fp4jit_status status) {
+  INFO(fp4jit_last_error());
+  REQUIRE(status == FP4JIT_OK);
+}
+
+std::string refusal(fp4jit_status status, fp4jit_status wanted = FP4JIT_ERROR_INVALID_ARGUMENT) {
+  CHECK(status == wanted);
+  return fp4jit_last_error();
+}
+
+using OwnedHandle = std::unique_ptr<fp4jit_handle, decltype(&fp4jit_handle_destroy)>;
+
+OwnedHandle open() {
+  const std::string id = device_id();
+  fp4jit_options options = FP4JIT_OPTIONS_INIT;
+  options.device = id.c_str();
+  options.shipped_databases = 0;
+  fp4jit_handle* handle = nullptr;
+  succeeds(fp4jit_handle_create(&options, &handle));
+  return {handle, fp4jit_handle_destroy};
+}
+
+class DeviceBytes {
+ public:
+  DeviceBytes(const OwnedHandle& handle, const Bytes& contents) : size_(contents.size()) {
+    succeeds(fp4jit_memory_create(handle.get(), size_, &memory_));
+    succeeds(fp4jit_memory_upload(memory_, contents.data(), size_));
+  }
+  DeviceBytes(const DeviceBytes&) = delete;
+  ~DeviceBytes() { fp4jit_memory_destroy(memory_); }
+
+  [[nodiscard]] void* data() const { return fp4jit_memory_data(memory_); }
+  [[nodiscard]] Bytes download() const {
+    Bytes contents(size_);
+    succeeds(fp4jit_memory_download(memory_, contents.data(), size_));
+    return contents;
+  }
+
+ private:
+  fp4jit_memory* memory_ = nullptr;
+  std::size_t size_;
+};
+
+fp4jit_problem in_c(const Problem& problem) {
+  return {.struct_size = sizeof(fp4jit_problem),
+          .op = name_of(problem.op).data(),
+          .m = problem.m,
+          .n = problem.n,
+          .k = problem.k,
+          .l = problem.l,
+          .a_dtype = name_of(problem.a_dtype).data(),
+          .out_dtype = name_of(problem.out_dtype).data(),
+          .b_layout = name_of(problem.b_layout).data(),
+          .b_scale_layout = name_of(problem.b_scale_layout).data(),
+          .a_scale_layout = name_of(problem.a_scale_layout).data(),
+          .rule = name_of(problem.rule).data()};
+}
+
+TEST_CASE("A call and a plan give the reference's product") {
+  const Problem problem = GENERATE(
+      Problem{.m = 5, .n = 48, .k = 192, .l = 2, .b_layout = Layout::aiter, .rule = Rule::rceil},
+      Problem{Op::nvfp4, 3, 40, 128, 1, DType::fp4, DType::fp32, Layout::plain, Layout::aiter, Layout::blocked},
+      Problem{Op::nvfp4, 3, 40, 128, 1, DType::fp16, DType::fp32});
+  Operands operands = random_operands(problem, 1);
+  Random random(2);
+  operands.bias_dtype = DType::fp16;
+  operands.bias = random_normal_values(random, DType::fp16, problem.n);
+  operands.alpha *= 0.75F;
+
+  OwnedHandle handle = open();
+  const DeviceBytes a(handle, operands.a), a_scale(handle, operands.a_scale), b(handle, operands.b),
+      b_scale(handle, operands.b_scale), bias(handle, operands.bias);
+  const Bytes poison(bytes_of(problem.out_dtype, problem.l * problem.m * problem.n), kOutputPoison);
+  const DeviceBytes by_call(handle, poison), by_plan(handle, poison);
+  fp4jit_arguments arguments = FP4JIT_ARGUMENTS_INIT;
+  arguments.a = a.data();
+  arguments.a_scale = a_scale.data();
+  arguments.b = b.data();
+  arguments.b_scale = b_scale.data();
+  arguments.bias = bias.data();
+  arguments.bias_dtype = "fp16";
+  arguments.alpha = operands.alpha;
+  arguments.a_global_scale = operands.a_global_scale;
+
+  const fp4jit_problem wanted = in_c(problem);
+  arguments.c = by_call.data();
+  succeeds(fp4jit_warm_up(handle.get(), &wanted, problem.m, nullptr));
+  succeeds(fp4jit_gemm(handle.get(), &wanted, &arguments, nullptr));
+  succeeds(fp4jit_synchronize(handle.get(), nullptr));
+
+  fp4jit_plan* plan = nullptr;
+  succeeds(fp4jit_plan_create(handle.get(), &wanted, nullptr, &plan));
+  succeeds(fp4jit_plan_workspace_bytes(plan, &arguments.workspace_bytes));
+  const DeviceBytes workspace(handle, Bytes(arguments.workspace_bytes, 0xFF));
+  handle.reset();
+  const char* origin = nullptr;
+  succeeds(fp4jit_plan_explain(plan, nullptr, &origin, nullptr));
+  CHECK(origin == std::string("heuristic"));
+  arguments.c = by_plan.data();
+  arguments.workspace = workspace.data();
+  succeeds(fp4jit_plan_run(plan, problem.m, &arguments, nullptr));
+  CHECK_THAT(refusal(fp4jit_plan_run(plan, problem.m + 1, &arguments, nullptr)), Contains("largest M"));
+
+  for (const DeviceBytes* c : {&by_call, &by_plan}) {
+    CHECK(compare(problem, c->download().data(), reference(operands)).fault.value_or("") == "");
+  }
+  fp4jit_plan_destroy(plan);
+}
+
+TEST_CASE("Conversions give the bytes of the C++ ones, and name the concrete layouts") {
+  const Fp4Shape shape{.format = Format::nvfp4, .rows = 32, .k = 128, .l = 2};
+  Random random(3);
+  const Bytes values = random_normal_values(random, DType::fp16, shape.l * shape.rows * shape.k);
+  const Fp4Tensor plain =
+      quantised(shape, values.data(), {.dtype = DType::fp16, .rule = Rule::vllm, .global_scale = 0.25F});
+  Bytes widened(values.size());
+  dequantise(shape, plain.codes.data(), plain.scales.data(), widened.data(), {DType::fp16, 0.25F});
+
+  fp4jit_tensor tensor = FP4JIT_TENSOR_INIT;
+  tensor.format = "nvfp4";
+  tensor.rows = shape.rows;
+  tensor.k = shape.k;
+  tensor.l = shape.l;
+  fp4jit_tensor on_host = tensor;
+  Fp4Tensor got = make_fp4_tensor(shape);
+  on_host.codes = got.codes.data();
+  on_host.scales = got.scales.data();
+  fp4jit_convert_options options = FP4JIT_CONVERT_OPTIONS_INIT;
+  options.dtype = "fp16";
+  options.global_scale = 0.25;
+  options.rule = "vllm";
+  succeeds(fp4jit_quantise(nullptr, values.data(), &on_host, &options));
+  CHECK(got.codes == plain.codes);
+  CHECK(got.scales == plain.scales);
+
+  const OwnedHandle handle = open();
+  const DeviceBytes input(handle, values), codes(handle, Bytes(plain.codes.size())),
+      scales(handle, Bytes(plain.scales.size()));
+  tensor.codes = codes.data();
+  tensor.scales = scales.data();
+  succeeds(fp4jit_quantise(handle.get(), input.data(), &tensor, &options));
+
+  fp4jit_tensor packed = tensor;
+  packed.layout = packed.scale_layout = "native";
+  std::size_t code_bytes = 0;
+  std::size_t scale_bytes = 0;
+  succeeds(fp4jit_tensor_bytes(&packed, &code_bytes, &scale_bytes));
+  const DeviceBytes new_codes(handle, Bytes(code_bytes)), new_scales(handle, Bytes(scale_bytes));
+  packed.codes = new_codes.data();
+  packed.scales = new_scales.data();
+  succeeds(fp4jit_repack(handle.get(), &tensor, &packed, nullptr));
+  CHECK(packed.layout != std::string("native"));
+  CHECK(new_codes.download() ==
+        repacked(plain, parse_name<Layout>(packed.layout), parse_name<Layout>(packed.scale_layout)).codes);
+
+  const DeviceBytes output(handle, Bytes(values.size(), kOutputPoison));
+  CHECK_THAT(refusal(fp4jit_dequantise(handle.get(), &packed, output.data(), &options)), Contains("rule"));
+  options.rule = nullptr;
+  succeeds(fp4jit_dequantise(handle.get(), &packed, output.data(), &options));
+  CHECK(output.download() == widened);
+
+  packed.rows = 16;
+  CHECK_THAT(refusal(fp4jit_repack(handle.get(), &tensor, &packed, nullptr)), Contains("only the layouts"));
+}
+
+TEST_CASE("Bad input gives a status and a message, on the calling thread alone") {
+  const OwnedHandle handle = open();
+  fp4jit_problem problem = in_c({.m = 4, .n = 16, .k = 64});
+  fp4jit_arguments arguments = FP4JIT_ARGUMENTS_INIT;
+  const auto call = [&] { return fp4jit_gemm(handle.get(), &problem, &arguments, nullptr); };
+
+  CHECK_THAT(refusal(fp4jit_gemm(nullptr, &problem, &arguments, nullptr)), Contains("handle is null"));
+  CHECK_THAT(refusal(fp4jit_gemm(handle.get(), nullptr, &arguments, nullptr)), Contains("problem is null"));
+  CHECK_THAT(refusal(call()), Contains("pointer a is null"));
+  problem.b_layout = "shuffled";
+  CHECK_THAT(refusal(call()), Contains("shuffled") && Contains("aiter"));
+  problem.struct_size = 0;
+  CHECK_THAT(refusal(call()), Contains("problem->struct_size") && Contains("_INIT"));
+  problem.struct_size = sizeof problem + 8;
+  CHECK_THAT(refusal(call(), FP4JIT_ERROR_UNSUPPORTED), Contains("as new as the header"));
+
+  std::string elsewhere = "unset";
+  std::thread([&] { elsewhere = fp4jit_last_error(); }).join();
+  CHECK(elsewhere.empty());
+
+  const std::string id = device_id();
+  const char* missing = "no such database.json";
+  fp4jit_options options = FP4JIT_OPTIONS_INIT;
+  options.device = id.c_str();
+  options.databases = &missing;
+  options.database_count = 1;
+  fp4jit_handle* other = handle.get();
+  CHECK_THAT(refusal(fp4jit_handle_create(&options, &other), FP4JIT_ERROR_BAD_FILE), Contains(missing));
+  CHECK(other == nullptr);
+}
+
+}  // namespace
+}  // namespace fp4jit::test
