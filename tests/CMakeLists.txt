@@ -25,6 +25,12 @@ file(GLOB fuzzer_sources fuzz/*.cpp)
 add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzer_sources})
 target_link_libraries(fuzzers PRIVATE fp4jit_internal)
 
+if(TARGET fp4jit_python AND TARGET fp4jit_sim)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
+endif()
+
 add_test(NAME install
          COMMAND ${CMAKE_COMMAND} -DBUILD=${PROJECT_BINARY_DIR} -DGENERATOR=${CMAKE_GENERATOR}
                  -DCOMPILER=${CMAKE_CXX_COMPILER} -DFLAGS=${CMAKE_CXX_FLAGS} -P

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What tools/quickstart, tools/test and .ci/run share: installing what is missing, and building. Source it.
+# What tools/quickstart, tools/test, tests/install/run and .ci/run share: installing what is missing, and building. Source it.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=$root/build
@@ -54,6 +54,16 @@ provide_nvrtc() {
   [ -e "${CUDA_HOME:-${CUDA_PATH:-/usr/local/cuda}}/include/nvrtc.h" ] && return
   python3 -m pip --version >/dev/null 2>&1 || install_packages python3-pip ca-certificates
   "$root/tools/fetch-nvrtc" >/dev/null
+}
+
+# Sets `python` to an interpreter that can build and test the Python package: FP4JIT_PYTHON, or one of our own.
+provide_python() {
+  python=${FP4JIT_PYTHON:-$build/python-env/bin/python}
+  [ -z "${FP4JIT_PYTHON:-}" ] || return 0
+  "$python" -c 'import nanobind, numpy, pytest, scikit_build_core' 2>/dev/null && return
+  install_packages python3-dev python3-venv ca-certificates
+  python3 -m venv "$build/python-env" &&
+    "$python" -m pip install --quiet --disable-pip-version-check 'nanobind>=3.1,<4' 'scikit-build-core>=1.2' numpy pytest
 }
 
 # The arguments go to CMake.

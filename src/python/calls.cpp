@@ -1,0 +1,103 @@
+// gemm, plans, warm_up and explain.
+#include <nanobind/stl/string.h>
+
+#include "core/error.hpp"
+#include "core/names.hpp"
+#include "core/problem.hpp"
+#include "dispatch/origin.hpp"
+#include "python/product.hpp"
+#include "python/session.hpp"
+
+namespace fp4jit::python {
+namespace {
+
+struct PreparedPlan {
+  const Handle* handle;
+  Plan plan;
+  Choices choices;
+  Place place;
+};
+
+nb::tuple tuple_of(const Explanation& explanation) {
+  return nb::make_tuple(explanation.config, origin_name(explanation.origin), explanation.reason);
+}
+
+void require_planned(const PreparedPlan& prepared, const Product& product) {
+  const Problem& planned = prepared.plan.problem();
+  const Problem& given = product.problem();
+  const auto same_size = [](const char* what, std::int64_t got, std::int64_t wanted) {
+    if (got != wanted) reject("{} is {}; expected {}, as the plan was prepared", what, got, wanted);
+  };
+  const auto same_name = [](const char* what, auto got, auto wanted) {
+    if (got != wanted) reject("{} is {}; expected {}, as the plan was prepared", what, name_of(got), name_of(wanted));
+  };
+  if (product.first().place != prepared.place) {
+    reject("a is on {}; expected {}, as the plan was prepared", place_text(product.first().place),
+           place_text(prepared.place));
+  }
+  if (given.m > planned.m) reject("a has {} rows; expected at most {}, as the plan was prepared", given.m, planned.m);
+  same_size("the N of b", given.n, planned.n);
+  same_size("the K of b", given.k, planned.k);
+  same_size("the batch size of a", given.l, planned.l);
+  same_name("the dtype of a", given.a_dtype, planned.a_dtype);
+  same_name("a.scale_layout", given.a_scale_layout, planned.a_scale_layout);
+  same_name("b.layout", given.b_layout, planned.b_layout);
+  same_name("b.scale_layout", given.b_scale_layout, planned.b_scale_layout);
+}
+
+nb::object gemm(nb::handle a, nb::handle b, nb::handle op, nb::handle out_dtype, nb::handle rule, nb::handle out,
+                nb::handle bias, float alpha, float a_global_scale) {
+  Product product(a, b, read_choices(op, out_dtype, rule), out);
+  return product.run(handle_for(product.first()), nullptr, {bias, alpha, a_global_scale, nb::none()});
+}
+
+PreparedPlan prepare(nb::handle a, nb::handle b, nb::handle op, nb::handle out_dtype, nb::handle rule,
+                     const std::string& config) {
+  const Choices choices = read_choices(op, out_dtype, rule);
+  const Product product(a, b, choices);
+  const Problem& problem = product.problem();
+  const Handle& handle = handle_for(product.first());
+  const Stream stream = current_stream(product.first());
+  const nb::gil_scoped_release unlocked;
+  return {&handle,
+          handle.prepare(problem, {.config = config, .stream = stream}),
+          {problem.op, problem.out_dtype, choices.rule},
+          product.first().place};
+}
+
+nb::object run(const PreparedPlan& prepared, nb::handle a, nb::handle b, nb::handle out, nb::handle bias, float alpha,
+               float a_global_scale, nb::handle workspace) {
+  Product product(a, b, prepared.choices, out);
+  require_planned(prepared, product);
+  return product.run(*prepared.handle, &prepared.plan, {bias, alpha, a_global_scale, workspace});
+}
+
+void warm_up(nb::handle a, nb::handle b, nb::handle op, nb::handle out_dtype, nb::handle rule) {
+  const Product product(a, b, read_choices(op, out_dtype, rule));
+  const Handle& handle = handle_for(product.first());
+  const Stream stream = current_stream(product.first());
+  const nb::gil_scoped_release unlocked;
+  handle.warm_up(product.problem(), 1, stream);
+}
+
+nb::tuple explain(nb::handle a, nb::handle b, nb::handle op, nb::handle out_dtype, nb::handle rule) {
+  const Product product(a, b, read_choices(op, out_dtype, rule));
+  return tuple_of(handle_for(product.first()).explain(product.problem()));
+}
+
+}  // namespace
+
+void bind_products(nb::module_& module) {
+  const auto any = nb::arg().none();
+  const auto given = nb::arg();
+  module.def("gemm", gemm, any, any, any, any, any, any, any, given, given);
+  module.def("prepare", prepare, any, any, any, any, any, given);
+  module.def("warm_up", warm_up, any, any, any, any, any);
+  module.def("explain", explain, any, any, any, any, any);
+  nb::class_<PreparedPlan>(module, "Plan")
+      .def("run", run, any, any, any, any, given, given, any)
+      .def("workspace_bytes", [](const PreparedPlan& prepared) { return prepared.plan.workspace_bytes(); })
+      .def("explanation", [](const PreparedPlan& prepared) { return tuple_of(prepared.plan.explanation()); });
+}
+
+}  // namespace fp4jit::python

@@ -1,0 +1,152 @@
+#include "python/fp4_operand.hpp"
+
+#include <cmath>
+
+#include "core/error.hpp"
+#include "core/names.hpp"
+#include "core/tensors.hpp"
+#include "python/session.hpp"
+
+namespace fp4jit::python {
+namespace {
+
+// Interned once, since a look-up by C string would make a new string on every call.
+struct Fields {
+  static nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+  nb::handle codes = interned("codes"), scales = interned("scales"), format = interned("format"),
+             layout = interned("layout"), scale_layout = interned("scale_layout"),
+             global_scale = interned("global_scale");
+};
+
+void measure_plain_scales(Fp4Operand& operand, Leading leading) {
+  const Tensor& scales = operand.scales;
+  const std::int64_t blocks = blocks_per_row(operand.shape);
+  require_shape(scales, operand.codes.leading(1), blocks,
+                operand.shape.format == Format::mxfp4 ? "one plain mxfp4 scale for every 16 bytes of codes"
+                                                      : "one plain nvfp4 scale for every 8 bytes of codes");
+  const Matrices grid = matrices_of(scales, leading);
+  operand.strides.scale_batch = grid.batch_stride;
+  if (grid.column_stride == 1 && grid.row_stride == blocks) return;
+  operand.column_major_scales = grid.row_stride == 1 && grid.column_stride == grid.rows &&
+                                (grid.batches == 1 || grid.batch_stride == grid.rows * blocks);
+  if (!operand.column_major_scales) refuse_strides(scales, "row-major or column-major matrices with no gaps");
+  operand.strides.scale_batch = grid.rows * blocks;
+}
+
+// Engines give shuffled scales many shapes, so only their bytes count.
+void measure_shuffled_scales(Fp4Operand& operand) {
+  const Tensor& scales = operand.scales;
+  const Fp4Shape& shape = operand.shape;
+  require_contiguous(scales);
+  const std::int64_t total = element_count(scales.sizes());
+  const std::int64_t bytes = total / shape.l;
+  const ScaleGrid grid = padded_scale_grid(shape.scale_layout, shape.rows, blocks_per_row(shape));
+  const bool enough = bytes >= scale_bytes_read(shape.scale_layout, shape.rows, blocks_per_row(shape));
+  const bool excess_is_rows = bytes <= grid.rows * grid.columns || scales.sizes().back() == grid.columns;
+  if (shape.rows != 0 && (total % shape.l != 0 || !enough || !excess_is_rows)) {
+    reject("{} has shape {}; expected [{}, {}] for each matrix of codes {} under the scale layout {}", scales.name,
+           shape_text(scales.sizes()), grid.rows, grid.columns, shape_text(operand.codes.sizes()),
+           name_of(shape.scale_layout));
+  }
+  operand.strides.scale_batch = bytes;
+}
+
+}  // namespace
+
+template <typename Enum>
+Enum read_name(nb::handle text, std::string_view owner, std::string_view field) {
+  const auto argument = [&] { return fmt::format("{}{}{}", owner, owner.empty() ? "" : ".", field); };
+  if (!nb::isinstance<nb::str>(text)) {
+    throw nb::type_error(fmt::format("{} is a {}; expected a name", argument(), nb::inst_name(text).c_str()).c_str());
+  }
+  try {
+    return parse_name<Enum>(nb::cast<const char*>(text));
+  } catch (const Error& error) {
+    reject("{}: {}", argument(), error.what());
+  }
+}
+
+template Op read_name<Op>(nb::handle, std::string_view, std::string_view);
+template Format read_name<Format>(nb::handle, std::string_view, std::string_view);
+template DType read_name<DType>(nb::handle, std::string_view, std::string_view);
+template Layout read_name<Layout>(nb::handle, std::string_view, std::string_view);
+template Rule read_name<Rule>(nb::handle, std::string_view, std::string_view);
+
+bool is_fp4_tensor(nb::handle object) {
+  static PyObject* type = nullptr;
+  if (type == nullptr) type = nb::getattr(nb::module_::import_("fp4jit._tensors"), "Fp4Tensor").release().ptr();
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type)) != 0;
+}
+
+Fp4Operand read_fp4(nb::handle object, const Fp4Names& names, Access access) {
+  if (!is_fp4_tensor(object)) {
+    throw nb::type_error(fmt::format("{} is a {}; expected an fp4jit.Fp4Tensor(codes, scales)", names.whole,
+                                     nb::inst_name(object).c_str())
+                             .c_str());
+  }
+  static const Fields fields;
+  const auto field = [&](nb::handle name) { return nb::getattr(object, name); };
+  Fp4Operand operand{
+      .codes = read_tensor(field(fields.codes), names.codes, access),
+      .scales = read_tensor(field(fields.scales), names.scales, access),
+      .shape = {.format = read_name<Format>(field(fields.format), names.whole, "format"),
+                .layout = read_name<Layout>(field(fields.layout), names.whole, "layout"),
+                .scale_layout = read_name<Layout>(field(fields.scale_layout), names.whole, "scale_layout")}};
+  require_codes(operand.codes);
+  require_scales(operand.scales, operand.shape.format);
+  require_same_place(operand.scales, operand.codes);
+
+  const nb::object global_scale = field(fields.global_scale);
+  const bool is_number = nb::try_cast(global_scale, operand.global_scale);
+  const bool is_mx = operand.shape.format == Format::mxfp4;
+  const float value = operand.global_scale;
+  if (!is_number || (is_mx ? value != 1.0F : !(std::isnormal(value) && value > 0))) {
+    reject("{}.global_scale is {}; expected {}", names.whole, nb::repr(global_scale).c_str(),
+           is_mx ? "1, since mxfp4 has none" : "a positive normal fp32 number");
+  }
+  return operand;
+}
+
+void measure(Fp4Operand& operand, Leading leading) {
+  Fp4Shape& shape = operand.shape;
+  const Tensor& codes = operand.codes;
+  const Matrices matrices = rows_of(codes, leading);
+  // The library has no empty batch, but it has empty matrices.
+  shape.l = std::max<std::int64_t>(matrices.batches, 1);
+  shape.rows = matrices.batches == 0 ? 0 : matrices.rows;
+  shape.k = 2 * matrices.columns;
+  operand.strides = {.row = matrices.row_stride, .batch = matrices.batch_stride};
+  if (shape.k == 0 || shape.k % block_size(shape.format) != 0) {
+    reject("{} has shape {}; expected rows of K/2 bytes, with K a multiple of {} for {}", codes.name,
+           shape_text(codes.sizes()), block_size(shape.format), name_of(shape.format));
+  }
+  try {
+    check_weight_layout(shape.layout, shape.rows, shape.k);
+    check_scale_layout(shape.scale_layout);
+  } catch (const Error& error) {
+    reject("{}: {}", codes.name, error.what());
+  }
+  if (shape.layout != Layout::plain && matrices.row_stride != matrices.columns) {
+    refuse_strides(codes, "no gaps between the rows of shuffled codes");
+  }
+  if (shape.scale_layout == Layout::plain) return measure_plain_scales(operand, leading);
+  measure_shuffled_scales(operand);
+}
+
+void make_scales_row_major(Fp4Operand& operand, Stream stream) {
+  if (!operand.column_major_scales) return;
+  Tensor copy = empty_like(operand.scales, operand.scales.sizes(), "uint8", operand.scales.name);
+  const RepackOptions options{
+      .layout = operand.shape.layout, .scale_layout = Layout::plain, .column_major_scales = true};
+  if (copy.place.kind == Place::host) {
+    repack(operand.shape, nullptr, operand.scales.data, nullptr, copy.data, options);
+  } else {
+    const Handle& handle = handle_for(copy);
+    const nb::gil_scoped_release unlocked;
+    repack(handle, operand.shape, nullptr, operand.scales.data, nullptr, copy.data, options, stream);
+  }
+  operand.scales = std::move(copy);
+  operand.column_major_scales = false;
+}
+
+}  // namespace fp4jit::python

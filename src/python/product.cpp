@@ -1,0 +1,194 @@
+#include "python/product.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "core/error.hpp"
+#include "core/names.hpp"
+#include "core/problem.hpp"
+
+namespace fp4jit::python {
+namespace {
+
+template <typename Enum>
+std::optional<Enum> optional_name(nb::handle text, std::string_view argument) {
+  return text.is_none() ? std::nullopt : std::optional(read_name<Enum>(text, "", argument));
+}
+
+bool surely_overlap(const Tensor& one, const Tensor& other) {
+  return one.data < other.data + extent_bytes(other) && other.data < one.data + extent_bytes(one) &&
+         is_contiguous(one) && is_contiguous(other);
+}
+
+// The simulator has memory of its own, so host tensors are copied there with their gaps.
+class SimulatorCopies {
+ public:
+  explicit SimulatorCopies(const Handle& handle) : handle_(handle) {}
+
+  void* of(const Tensor& tensor) {
+    if (!tensor) return nullptr;
+    const Memory& copy = copies_.emplace_back(handle_, extent_bytes(tensor));
+    copy.upload(tensor.data, copy.size());
+    return copy.data();
+  }
+
+  void download_last(const Tensor& tensor) const {
+    handle_.synchronize();
+    copies_.back().download(tensor.data, copies_.back().size());
+  }
+
+ private:
+  const Handle& handle_;
+  std::vector<Memory> copies_;
+};
+
+}  // namespace
+
+Choices read_choices(nb::handle op, nb::handle out_dtype, nb::handle rule) {
+  return {optional_name<Op>(op, "op"), optional_name<DType>(out_dtype, "out_dtype"), optional_name<Rule>(rule, "rule")};
+}
+
+Product::Product(nb::handle a, nb::handle b, const Choices& choices, nb::handle out)
+    : b_(read_fp4(b, {"b", "b.codes", "b.scales"})) {
+  if (b_.codes.rank < 2) reject("b.codes has shape {}; expected [N, K/2]", shape_text(b_.codes.sizes()));
+  measure(b_, Leading::batches);
+  read_activations(a);
+  require_same_place(b_.codes, first());
+  problem_.m = a_.shape.rows;
+  problem_.n = b_.codes.shape[b_.codes.rank - 2];
+  problem_.k = b_.shape.k;
+  problem_.l = a_.shape.l;
+  problem_.b_layout = b_.shape.layout;
+  problem_.b_scale_layout = b_.shape.scale_layout;
+  problem_.a_scale_layout = a_.shape.scale_layout;
+  if (b_.codes.rank == 2) b_.strides.batch = b_.strides.scale_batch = 0;
+  choose_op(choices);
+  choose_output(out, choices.out_dtype);
+}
+
+void Product::read_activations(nb::handle a) {
+  const bool packed = is_fp4_tensor(a);
+  if (packed) {
+    a_ = read_fp4(a, {"a", "a.codes", "a.scales"});
+    problem_.a_dtype = DType::fp4;
+    if (a_.shape.format != b_.shape.format) {
+      reject("a.format is {}; expected {}, the format of b", name_of(a_.shape.format), name_of(b_.shape.format));
+    }
+    if (a_.shape.layout != Layout::plain) reject("a.layout is {}; expected plain", name_of(a_.shape.layout));
+  } else {
+    a_.codes = read_tensor(a, "a");
+    if (problem_.a_dtype = value_dtype(a_.codes); problem_.a_dtype == DType::fp32) {
+      throw nb::type_error("a has dtype float32; expected bfloat16 or float16");
+    }
+  }
+
+  const Tensor& values = a_.codes;
+  const bool batched = b_.codes.rank > 2;
+  if (batched && !std::ranges::equal(values.leading(2), b_.codes.leading(2))) {
+    reject("{} has shape {}; expected the batch axes {} of b before its last two", values.name,
+           shape_text(values.sizes()), shape_text(b_.codes.leading(2)));
+  }
+  require_shape(values, values.leading(1), packed ? b_.shape.k / 2 : b_.shape.k, "to match the K of b");
+  // Each matrix of shuffled scales has padding of its own, so their rows do not merge.
+  if (batched || a_.shape.scale_layout != Layout::plain) leading_ = Leading::batches;
+  if (packed) return measure(a_, leading_);
+
+  const Matrices matrices = rows_of(values, leading_);
+  a_.shape.l = std::max<std::int64_t>(matrices.batches, 1);
+  a_.shape.rows = matrices.batches == 0 ? 0 : matrices.rows;
+  a_.strides = {.row = matrices.row_stride, .batch = matrices.batch_stride};
+}
+
+void Product::choose_op(const Choices& choices) {
+  const Format format = b_.shape.format;
+  problem_.op = choices.op.value_or(format == Format::mxfp4 ? Op::mxfp4 : Op::nvfp4);
+  if (format_of(problem_.op) != format) {
+    reject("b.format is {}; expected {} for the op {}", name_of(format), name_of(format_of(problem_.op)),
+           name_of(problem_.op));
+  }
+  if (!choices.rule) return;
+  if (problem_.op != Op::mxfp4 || problem_.a_dtype == DType::fp4) {
+    reject("rule is {}; expected None, since it counts only where the op mxfp4 quantises a", name_of(*choices.rule));
+  }
+  problem_.rule = *choices.rule;
+}
+
+void Product::choose_output(nb::handle out, std::optional<DType> wanted) {
+  problem_.out_dtype = wanted.value_or(problem_.a_dtype == DType::fp4 ? DType::bf16 : problem_.a_dtype);
+  if (problem_.out_dtype == DType::fp4) reject("out_dtype is fp4; expected bf16, fp16 or fp32");
+  if (out.is_none()) return;
+  out_ = read_tensor(out, "out", Access::write);
+  problem_.out_dtype = value_dtype(out_);
+  if (wanted && wanted != problem_.out_dtype) {
+    throw nb::type_error(
+        fmt::format("out holds {}; expected {}, the out_dtype", name_of(problem_.out_dtype), name_of(*wanted)).c_str());
+  }
+  require_same_place(out_, first());
+  require_shape(out_, first().leading(1), problem_.n, "the rows of a by the rows of b");
+  if (surely_overlap(out_, first())) reject("out overlaps {}; expected memory of its own", first().name);
+}
+
+Arguments Product::arguments(const Tensor& bias, const Tensor& workspace, const Extras& extras) const {
+  const Matrices c = rows_of(out_, leading_);
+  Arguments arguments{.a = a_.codes.data,
+                      .a_scale = a_.scales.data,
+                      .b = b_.codes.data,
+                      .b_scale = b_.scales.data,
+                      .c = out_.data,
+                      .bias = bias.data,
+                      .alpha = extras.alpha * extras.a_global_scale * a_.global_scale * b_.global_scale,
+                      .a_global_scale = extras.a_global_scale,
+                      .a_strides = a_.strides,
+                      .b_strides = b_.strides,
+                      .c_strides = {.row = c.row_stride, .batch = c.batch_stride},
+                      .workspace = workspace.data};
+  if (bias) {
+    arguments.bias_dtype = value_dtype(bias);
+    require_same_place(bias, first());
+    if (element_count(bias.leading(1)) != 1 || bias.sizes().back() != problem_.n) {
+      reject("bias has shape {}; expected [{}], one value for each row of b", shape_text(bias.sizes()), problem_.n);
+    }
+    require_contiguous(bias);
+  }
+  if (workspace) {
+    require_same_place(workspace, first());
+    require_contiguous(workspace);
+    arguments.workspace_bytes = extent_bytes(workspace);
+  }
+  return arguments;
+}
+
+nb::object Product::run(const Handle& handle, const Plan* plan, const Extras& extras) {
+  if (!out_) out_ = empty_like(first(), joined(first().leading(1), problem_.n), name_of(problem_.out_dtype), "out");
+  const Tensor bias = extras.bias.is_none() ? Tensor{} : read_tensor(extras.bias, "bias");
+  const Tensor workspace =
+      extras.workspace.is_none() ? Tensor{} : read_tensor(extras.workspace, "workspace", Access::write);
+  const Stream stream = current_stream(first());
+  make_scales_row_major(a_, stream);
+  make_scales_row_major(b_, stream);
+  Arguments call = arguments(bias, workspace, extras);
+  {
+    // A first call may compile for seconds.
+    const nb::gil_scoped_release unlocked;
+    const bool simulated = first().place.kind == Place::host;
+    SimulatorCopies copies(handle);
+    if (simulated) {
+      call.a = copies.of(a_.codes);
+      call.a_scale = copies.of(a_.scales);
+      call.b = copies.of(b_.codes);
+      call.b_scale = copies.of(b_.scales);
+      call.bias = copies.of(bias);
+      call.workspace = copies.of(workspace);
+      call.c = copies.of(out_);
+    }
+    if (plan != nullptr) {
+      plan->run(problem_.m, call, stream);
+    } else {
+      handle.gemm(problem_, call, stream);
+    }
+    if (simulated) copies.download_last(out_);
+  }
+  return out_.source;
+}
+
+}  // namespace fp4jit::python

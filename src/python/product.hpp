@@ -1,0 +1,53 @@
+// One product, worked out from Python's operands.
+#pragma once
+
+#include <optional>
+
+#include "fp4jit/fp4jit.hpp"
+#include "python/fp4_operand.hpp"
+
+namespace fp4jit::python {
+
+// What operands do not tell.
+struct Choices {
+  std::optional<Op> op;
+  std::optional<DType> out_dtype;
+  std::optional<Rule> rule;
+};
+
+// Each argument is a name or None.
+Choices read_choices(nb::handle op, nb::handle out_dtype, nb::handle rule);
+
+struct Extras {
+  nb::handle bias;  // or None
+  float alpha;
+  float a_global_scale;
+  nb::handle workspace;  // or None
+};
+
+class Product {
+ public:
+  // `out` may be None.
+  Product(nb::handle a, nb::handle b, const Choices& choices, nb::handle out = nb::none());
+
+  [[nodiscard]] const Problem& problem() const { return problem_; }
+  // The tensor that decides the device, the stream and the framework of the result.
+  [[nodiscard]] const Tensor& first() const { return a_.codes; }
+
+  // Enqueues it through the plan, or else the handle, and returns the output.
+  nb::object run(const Handle& handle, const Plan* plan, const Extras& extras);
+
+ private:
+  void read_activations(nb::handle a);
+  void choose_op(const Choices& choices);
+  void choose_output(nb::handle out, std::optional<DType> wanted);
+  [[nodiscard]] Arguments arguments(const Tensor& bias, const Tensor& workspace, const Extras& extras) const;
+
+  Problem problem_;
+  Fp4Operand b_;
+  Fp4Operand a_;  // 16-bit values are its `codes`, and then it has no scales
+  Leading leading_ = Leading::rows;
+  Tensor out_;
+};
+
+}  // namespace fp4jit::python

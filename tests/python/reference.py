@@ -1,0 +1,68 @@
+"""The formats in NumPy, written from docs/formats.md and sharing no code with the library."""
+
+import numpy as np
+
+E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+BLOCK = {"mxfp4": 32, "nvfp4": 16}
+
+
+def bf16_bits(values):
+    return (np.ascontiguousarray(values, np.float32).view(np.uint32) >> 16).astype(np.uint16)
+
+
+def from_bf16_bits(bits):
+    return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
+def random_fp4(random, shape, format="mxfp4"):
+    *leading, k = shape
+    codes = random.integers(0, 256, (*leading, k // 2), dtype=np.uint8)
+    low, high = (124, 130) if format == "mxfp4" else (0x28, 0x48)
+    return codes, random.integers(low, high, (*leading, k // BLOCK[format]), dtype=np.uint8)
+
+
+def decode(codes, scales, format="mxfp4"):
+    scales = scales.astype(np.int32)
+    if format == "mxfp4":
+        factors = 2.0 ** (scales - 127)
+    else:
+        exponent, mantissa = scales >> 3, scales & 7
+        factors = np.where(exponent == 0, mantissa * 2.0**-9, (8 + mantissa) * 2.0 ** (exponent - 10))
+    values = E2M1[np.stack([codes & 15, codes >> 4], -1).reshape(*codes.shape[:-1], -1)]
+    return values * factors.repeat(BLOCK[format], -1)
+
+
+def quantize_mxfp4(values, rule="even"):
+    blocks = values.astype(np.float64).reshape(*values.shape[:-1], -1, 32)
+    half_fraction, exponent = np.frexp(abs(blocks).max(-1))
+    bump = {"even": half_fraction >= 0.875, "rceil": half_fraction > 0.75, "floor": False}[rule]
+    scales = np.maximum(0, exponent + 124 + bump)
+    scaled = (blocks * 2.0 ** (127 - scales[..., None])).reshape(values.shape)
+    even_first = np.array([0, 2, 4, 6, 1, 3, 5, 7])
+    codes = even_first[abs(abs(scaled)[..., None] - E2M1[even_first]).argmin(-1)] + 8 * np.signbit(scaled)
+    return (codes[..., 0::2] | codes[..., 1::2] << 4).astype(np.uint8), scales.astype(np.uint8)
+
+
+def aiter_codes(codes):
+    n, j = np.indices(codes.shape)
+    shuffled = np.empty(codes.size, np.uint8)
+    shuffled[n // 16 * 16 * codes.shape[1] + j // 16 * 256 + n % 16 * 16 + j % 16] = codes
+    return shuffled.reshape(codes.shape)
+
+
+def aiter_scales(scales, padding=0):
+    r, c = np.indices(scales.shape)
+    rows, columns = -(-scales.shape[0] // 256) * 256, -(-scales.shape[1] // 8) * 8
+    shuffled = np.full(rows * columns, padding, np.uint8)
+    shuffled[r // 32 * 32 * columns + c // 8 * 256 + c % 4 * 64 + r % 16 * 4 + c // 4 % 2 * 2 + r // 16 % 2] = scales
+    return shuffled.reshape(rows, columns)
+
+
+def assert_product(got, a, b, *, alpha=1.0, bias=0.0, mantissa_bits=23):
+    """Holds `got` to the documented error bound."""
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64).swapaxes(-1, -2)
+    want = alpha * (a @ b) + bias
+    sums = (16 + a.shape[-1] / 8) * abs(alpha) * (abs(a) @ abs(b))
+    bound = 2.0**-mantissa_bits * abs(want) + 2.0**-24 * (sums + abs(want))
+    assert got.shape == want.shape
+    assert (abs(got - want) <= bound).all(), f"the largest error is {abs(got - want).max()}"
