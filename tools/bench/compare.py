@@ -1,115 +1,126 @@
 #!/usr/bin/env python3
-"""Times fp4jit through its public call, beside the floors and peers in a table of earlier measurements.
+"""Times fp4jit's public call, the read floor, cuBLAS, Triton and Humming on one NVIDIA card, and checks every output.
 
-The table is a CSV file with the columns op, m, n, k, l, read_floor_us, best_peer and best_peer_us.
-It should come from the same card model, timed by the method in docs/performance.md.
+The problems come from a CSV table of earlier measurements on the same card model, with the columns op, m, n, k, l,
+read_floor_us, best_peer and best_peer_us. fp4jit is judged against the fastest peer of this run and of that table.
+The peers need PyTorch and Triton, Humming needs the package humming-kernels, and the chart needs matplotlib.
 """
 
 import argparse
-import csv
-import json
-import statistics
+import os
+import re
 import subprocess
 import sys
-from dataclasses import dataclass
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from figures import Figure, Problem, Row, Run, load_run, read_table, save_run
+from peers import PEERS, processes
+from program import Program, add_program_options
+from report import draw_chart, table_text
 
-@dataclass
-class Row:
-    op: str
-    shape: str
-    floor_us: float
-    peer: str
-    peer_us: float
-    us: float = 0.0
-
-    @property
-    def speed_up(self) -> float:
-        return self.peer_us / self.us
+START = time.monotonic()
 
 
-def read_table(path: Path) -> list[Row]:
-    rows = []
-    with path.open(newline="", encoding="utf-8-sig") as file:
-        for line, record in enumerate(csv.DictReader(file), start=2):
-            try:
-                sizes = [int(record[name]) for name in "mnkl"]
-                shape = "x".join(map(str, sizes if sizes[3] > 1 else sizes[:3]))
-                floor_us, peer_us = float(record["read_floor_us"]), float(record["best_peer_us"])
-                rows.append(Row(record["op"], shape, floor_us, record["best_peer"], peer_us))
-            except (KeyError, TypeError, ValueError) as error:
-                raise ValueError(f"{path}, line {line}: cannot read {error}; --help lists the columns") from error
-    if not rows:
-        raise ValueError(f"{path} has no rows")
-    return rows
+def say(message: str) -> None:
+    print(f"[{time.monotonic() - START:.0f} s] {message}", file=sys.stderr, flush=True)
 
 
-def measure(program: Path, device: str, rows: list[Row]) -> str:
-    """Fills in each row's time, and returns the card's name. `fp4jit bench` checks every result first."""
-    card = ""
-    for op in dict.fromkeys(row.op for row in rows):
-        shapes = list(dict.fromkeys(row.shape for row in rows if row.op == op))
-        command = [str(program), "bench", "--json", f"--device={device}", f"--op={op}"]
-        command += [f"--shape={shape}" for shape in shapes]
-        results = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-        for shape, result in zip(shapes, results, strict=True):
-            if result["source"] != "measured":
-                raise ValueError(f"{device} gives estimates, which cannot stand beside measurements")
-            card = result["device"]
-            for row in rows:
-                if (row.op, row.shape) == (op, shape):
-                    row.us = result["us"]
-    return card
-
-
-def print_table(rows: list[Row], card: str) -> None:
-    print(f"fp4jit was measured now, on an {card}. Floors and peers are the table's.\n")
-    print("| op | M x N x K (x L) | fp4jit, us | over the read floor | best peer | its us | speed-up |")
-    print("|---|---|--:|--:|---|--:|--:|")
+def measure_ours(program: Program, rows: list[Row], jobs: int) -> str:
+    """Fills in fp4jit's times, and returns the card's name."""
+    by_op: dict[str, list[Problem]] = {}
+    for problem in dict.fromkeys(row.problem for row in rows):
+        by_op.setdefault(problem.op, []).append(problem)
+    # Filling the kernel cache is most of the work, and the only part that may share the card.
+    pairs = [problems[i : i + 2] for problems in by_op.values() for i in range(0, len(problems), 2)]
+    with ThreadPoolExecutor(jobs) as pool:
+        list(pool.map(lambda pair: program.run("bench", pair, "--check-only"), pairs))
+    say("timing fp4jit")
+    results = {}
+    for problems in by_op.values():
+        results.update(program.run("bench", problems))
     for row in rows:
-        cells = (row.op, row.shape, f"{row.us:.2f}", f"{row.us / row.floor_us:.2f}", row.peer, f"{row.peer_us:.2f}")
-        print("| " + " | ".join(cells) + f" | {row.speed_up:.2f} |")
-    print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(row.speed_up for row in rows):.2f}")
+        if result := results.get(row.problem):
+            row.ours = Figure(result["us"], result.get("error") or result["config"])
+    return str(next(iter(results.values()))["device"])
 
 
-def draw_chart(rows: list[Row], card: str, path: Path) -> None:
-    import matplotlib.pyplot as plt  # only this option needs it
+def measure_floors(program: Program, rows: list[Row]) -> None:
+    weights = [f"{p.format} {p.n} {p.k} {p.batch}" for p in (row.problem for row in rows)]
+    distinct = list(dict.fromkeys(weights))
+    command = [str(program.path.with_name("read_floor")), program.device, *" ".join(distinct).split()]
+    try:
+        lines = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    except (OSError, subprocess.CalledProcessError) as error:
+        say(f"the read floors are the table's, because read_floor failed: {error}")
+        return
+    for row, key in zip(rows, weights, strict=True):
+        row.floor_us = float(lines[distinct.index(key)].split()[0])
 
-    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "fp4jit", "text.parse_math": False})
-    figure, axes = plt.subplots(figsize=(8, 1.2 + 0.24 * len(rows)), layout="constrained")
-    bars = axes.barh(
-        [f"{row.op}  {row.shape}" for row in rows],
-        [row.speed_up for row in rows],
-        color=["#2a6fb0" if row.speed_up >= 1 else "#c8603a" for row in rows],
-    )
-    axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=9)
-    axes.axvline(1, color="#444444", linewidth=1)
-    axes.invert_yaxis()
-    axes.margins(x=0.08, y=0.01)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.set_title(f"Measured on an {card}", loc="left")
-    axes.set_xlabel("best peer's time / fp4jit's time")
-    figure.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
+
+def measure(options: argparse.Namespace) -> Run:
+    if not re.fullmatch(r"cuda:\d+", options.device):
+        raise ValueError(f"the peers run on NVIDIA cards alone, so --device must be cuda:N, not {options.device}")
+    rows = [row for row in read_table(options.table) if options.rows.search(str(row.problem))]
+    if not rows:
+        raise ValueError(f"no row of {options.table} matches --rows; a row's name is like 'mxfp4 4x2880x512'")
+    program = Program(options.program, options.device)
+    if options.peers:
+        processes.preload()
+    say("compiling fp4jit's kernels")
+    card = measure_ours(program, rows, options.jobs)
+    say("timing the read floors")
+    measure_floors(program, rows)
+
+    problems = list(dict.fromkeys(row.problem for row in rows))
+    contest = processes.Contest(options.device, options.timeout)
+    say("compiling and checking the peers' kernels")
+    contest.screen(options.peers, problems, options.jobs)
+    for peer in options.peers:
+        say(f"timing {peer}")
+        figures = contest.time(peer, problems)
+        for row in rows:
+            row.peers[peer] = figures[row.problem]
+    say("done")
+    return Run(card, rows)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("table", type=Path, nargs="?")
+    source.add_argument("--redraw", type=Path, metavar="FILE", help="run nothing: show the figures that --json saved")
+    add_program_options(parser, "cuda:0")
+    parser.add_argument("--rows", default="", metavar="REGEX", help="only the rows whose 'OP MxNxK' matches")
+    parser.add_argument("--peers", nargs="*", choices=list(PEERS), default=list(PEERS), help="default: all")
+    parser.add_argument("--jobs", type=int, default=min(16, os.cpu_count() or 1), help="processes that compile at once")
+    parser.add_argument("--timeout", type=float, default=300, help="seconds for compiling the peers, or for timing one")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups into an .svg or .png file")
+    options = parser.parse_args()
+    try:
+        options.rows = re.compile(options.rows)
+    except re.error as error:
+        parser.error(f"--rows is no regular expression: {error}")
+    if options.jobs < 1 or options.timeout <= 0:
+        parser.error("--jobs and --timeout must be positive")
+    return options
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", type=Path)
-    parser.add_argument("--program", type=Path, default=Path(__file__).parents[2] / "build/bin/fp4jit")
-    parser.add_argument("--device", default="cuda:0")
-    parser.add_argument("--chart", type=Path, help="also draw the speed-ups into this .svg or .png file")
-    options = parser.parse_args()
+    options = parse_options()
     try:
-        rows = read_table(options.table)
-        card = measure(options.program, options.device, rows)
-        print_table(rows, card)
+        run = load_run(options.redraw) if options.redraw else measure(options)
+        print(table_text(run), flush=True)
+        if options.json:
+            save_run(run, options.json)
         if options.chart:
-            draw_chart(rows, card, options.chart)
-    except (OSError, ValueError, ImportError, subprocess.CalledProcessError) as error:
+            draw_chart(run, options.chart)
+    except (OSError, ValueError, ImportError) as error:
         print(f"compare.py: {error}", file=sys.stderr)
         return 1
-    return 0
+    return 0 if all(row.ours.us for row in run.rows) else 1
 
 
 if __name__ == "__main__":

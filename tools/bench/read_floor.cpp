@@ -1,9 +1,10 @@
 // Times a kernel that only reads a product's weights and scales, by the method that times products.
 //
-//   read_floor DEVICE mxfp4|nvfp4 N K [L]
+//   read_floor DEVICE (mxfp4|nvfp4 N K [L])...     one line of output for each
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -71,19 +72,33 @@ double fastest_read_us(Device& device, Compiler& compiler, const Problem& proble
   return std::ranges::min(times);
 }
 
-void run(const std::vector<std::string>& words) {
-  if (words.size() < 4 || words.size() > 5) reject("usage: read_floor DEVICE mxfp4|nvfp4 N K [L]");
-  const Problem problem{.op = parse_name<Format>(words[1]) == Format::mxfp4 ? Op::mxfp4_w4a16 : Op::nvfp4_w4a16,
+std::vector<Problem> read_problems(std::span<const std::string> words) {
+  const auto is_number = [](const std::string& word) { return word.find_first_not_of("0123456789") == word.npos; };
+  std::vector<Problem> problems;
+  do {
+    const auto sizes =
+        words.empty() ? 0 : std::find_if_not(words.begin() + 1, words.end(), is_number) - words.begin() - 1;
+    if (sizes != 2 && sizes != 3) reject("usage: read_floor DEVICE (mxfp4|nvfp4 N K [L])...");
+    problems.push_back({.op = parse_name<Format>(words[0]) == Format::mxfp4 ? Op::mxfp4_w4a16 : Op::nvfp4_w4a16,
                         .m = 1,
-                        .n = std::stoll(words[2]),
-                        .k = std::stoll(words[3]),
-                        .l = words.size() == 5 ? std::stoll(words[4]) : 1,
-                        .out_dtype = DType::fp32};
-  validate(problem);
+                        .n = std::stoll(words[1]),
+                        .k = std::stoll(words[2]),
+                        .l = sizes == 3 ? std::stoll(words[3]) : 1,
+                        .out_dtype = DType::fp32});
+    validate(problems.back());
+    words = words.subspan(static_cast<std::size_t>(sizes) + 1);
+  } while (!words.empty());
+  return problems;
+}
+
+void run(const std::vector<std::string>& words) {
+  const std::vector<Problem> problems = read_problems(std::span(words).subspan(words.empty() ? 0 : 1));
   const auto compiler = std::make_shared<Compiler>();
   const auto device = open_device(words[0], compiler);
-  const double us = fastest_read_us(*device, *compiler, problem);
-  fmt::print("{:.2f} us, {}\n", us, device->info().simulated ? "estimated" : "measured");
+  for (const Problem& problem : problems) {
+    const double us = fastest_read_us(*device, *compiler, problem);
+    fmt::print("{:.2f} us, {}\n", us, device->info().simulated ? "estimated" : "measured");
+  }
 }
 
 }  // namespace

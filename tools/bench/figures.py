@@ -1,0 +1,115 @@
+"""The benchmark's problems and figures, and the files that hold them."""
+
+import csv
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+OPS = ("mxfp4", "mxfp4-w4a16", "nvfp4", "nvfp4-w4a16")
+COLUMNS = ("op", "m", "n", "k", "l", "read_floor_us", "best_peer", "best_peer_us")
+
+
+@dataclass(frozen=True)
+class Problem:
+    op: str
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+
+    @property
+    def format(self) -> str:
+        return self.op.partition("-")[0]
+
+    @property
+    def shape(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}" + (f"x{self.batch}" if self.batch > 1 else "")
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.shape}"
+
+
+@dataclass
+class Figure:
+    """A time and the variant that gave it, or else why there is no time."""
+
+    us: float | None
+    note: str = ""
+
+
+@dataclass
+class Row:
+    problem: Problem
+    table_floor_us: float
+    table_peer: str
+    table_peer_us: float
+    ours: Figure = field(default_factory=lambda: Figure(None, "not run"))
+    floor_us: float | None = None
+    peers: dict[str, Figure] = field(default_factory=dict)
+
+    @property
+    def lowest_floor_us(self) -> float:
+        return min(self.table_floor_us, self.floor_us or self.table_floor_us)
+
+    @property
+    def best_peer(self) -> tuple[float, str]:
+        rerun = [(figure.us, name) for name, figure in self.peers.items() if figure.us]
+        return min([(self.table_peer_us, f"{self.table_peer}*"), *rerun])
+
+    @property
+    def speed_up(self) -> float | None:
+        return self.best_peer[0] / self.ours.us if self.ours.us else None
+
+
+@dataclass
+class Run:
+    card: str
+    rows: list[Row]
+
+
+def parse_row(record: dict[str, str]) -> Row:
+    if record["op"] not in OPS:
+        raise ValueError(f"the op is '{record['op']}', not one of {', '.join(OPS)}")
+    sizes = [int(record[name]) for name in "mnkl"]
+    floor_us, peer_us = float(record["read_floor_us"]), float(record["best_peer_us"])
+    if not all(number > 0 for number in (*sizes, floor_us, peer_us)):
+        raise ValueError("sizes and times must be positive")
+    return Row(Problem(record["op"], *sizes), floor_us, record["best_peer"], peer_us)
+
+
+def read_table(path: Path) -> list[Row]:
+    try:
+        lines = list(csv.reader(path.read_text(encoding="utf-8-sig").splitlines()))
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise ValueError(f"{path} cannot be read ({error}); save it as CSV in UTF-8") from error
+    filled = [(number, [cell.strip() for cell in cells]) for number, cells in enumerate(lines, 1) if any(cells)]
+    header = [name.lower() for name in filled[0][1]] if filled else []
+    if not set(COLUMNS) <= set(header) or len(filled) < 2:
+        raise ValueError(f"{path} must have the columns {','.join(COLUMNS)} and at least one row")
+    rows = []
+    for number, cells in filled[1:]:
+        try:
+            if len(cells) != len(header):
+                raise ValueError(f"{len(cells)} cells under {len(header)} headings")
+            rows.append(parse_row(dict(zip(header, cells, strict=True))))
+        except ValueError as error:
+            raise ValueError(f"{path}, line {number}: {error}") from error
+    return rows
+
+
+def save_run(run: Run, path: Path) -> None:
+    path.write_text(json.dumps(dataclasses.asdict(run), indent=1) + "\n")
+
+
+def load_run(path: Path) -> Run:
+    try:
+        saved = json.loads(path.read_text(encoding="utf-8-sig"))
+        run = Run(saved["card"], [])
+        for row in saved["rows"]:
+            peers = {name: Figure(**figure) for name, figure in row["peers"].items()}
+            parts = {"problem": Problem(**row["problem"]), "ours": Figure(**row["ours"]), "peers": peers}
+            run.rows.append(Row(**(row | parts)))
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ValueError(f"{path} is not a file that --json wrote ({error!r})") from error
+    return run

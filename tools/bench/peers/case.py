@@ -1,0 +1,86 @@
+"""A problem's random operands, and the result that every peer must give."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from figures import Problem
+from torch import Tensor
+
+from peers.triton_kernels import round_activations
+
+E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+# Loose enough for peers that add partial sums in 16 bits. The second bound catches a few bad elements.
+MEAN_TOLERANCE, ELEMENT_TOLERANCE = 0.015, 0.1
+
+
+@dataclass
+class Variant:
+    """`launch(weights)` writes the case's output. A peer's variants for one case share their weights."""
+
+    label: str
+    weights: Sequence[Tensor]
+    launch: Callable[[Sequence[Tensor]], object]
+
+
+class Fp4:
+    """Random codes (even k in the low nibble), block scales, and the values that they stand for: [L, rows, K]."""
+
+    def __init__(self, problem: Problem, rows: int) -> None:
+        def draw(low: int, high: int, values_per_byte: int) -> Tensor:
+            shape = (problem.batch, rows, problem.k // values_per_byte)
+            return torch.randint(low, high, shape, dtype=torch.uint8, device="cuda")
+
+        self.codes = draw(0, 256, 2)
+        if problem.format == "nvfp4":
+            self.block = 16
+            self.scales = draw(0x18, 0x30, self.block).view(torch.float8_e4m3fn)
+            factors = self.scales.half()
+        else:
+            self.block = 32
+            self.scales = draw(120, 124, self.block)
+            factors = torch.exp2(self.scales.float() - 127).bfloat16()
+        table = torch.tensor(E2M1 + tuple(-value for value in E2M1), dtype=factors.dtype, device="cuda")
+        nibbles = torch.stack((self.codes & 15, self.codes >> 4), -1).flatten(-2)
+        self.values = (table[nibbles.int()].unflatten(-1, (-1, self.block)) * factors[..., None]).flatten(-2)
+
+
+def rounded_to_mxfp4(x: Tensor) -> Tensor:
+    """The OCP rule: a scale of 2^(floor(log2 amax) - 2), then to nearest even, saturating."""
+    blocks = x.float().unflatten(-1, (-1, 32))
+    scale = torch.exp2(torch.frexp(blocks.abs().amax(-1, keepdim=True)).exponent - 3.0)
+    y = (blocks / scale).clamp(-6, 6)
+    step = torch.where(y.abs() < 2, 0.5, torch.where(y.abs() < 4, 1.0, 2.0))
+    return ((y / step).round() * step * scale).flatten(-2)
+
+
+class Case:
+    def __init__(self, problem: Problem) -> None:
+        torch.manual_seed(1)
+        self.problem = problem
+        self.b = Fp4(problem, problem.n)
+        # With NVFP4 a peer may take A packed or already widened to fp16, which favours it.
+        self.packed_a = Fp4(problem, problem.m)
+        self.a = self.packed_a.values if problem.format == "nvfp4" else torch.randn_like(self.packed_a.values)
+        exact = rounded_to_mxfp4(self.a) if problem.op == "mxfp4" else self.a.float()
+        self.reference = exact @ self.b.values.float().mT
+        self.out = torch.empty_like(self.reference, dtype=self.a.dtype)
+        self.rounded = torch.empty_like(self.a)
+
+    def activations(self) -> Tensor:
+        """What a kernel for 16-bit activations multiplies. For `mxfp4` this launches the kernel that rounds them."""
+        if self.problem.op != "mxfp4":
+            return self.a
+        round_activations(self.a, self.rounded)
+        return self.rounded
+
+    def poison(self) -> None:
+        self.out.fill_(float("nan"))
+
+    def check(self) -> None:
+        error = (self.out.float() - self.reference).abs()
+        typical = self.reference.square().mean().sqrt()
+        mean = float(error.square().mean().sqrt() / typical)
+        worst = float((error / (self.reference.abs() + typical)).max())
+        if not (mean < MEAN_TOLERANCE and worst < ELEMENT_TOLERANCE):
+            raise ValueError(f"wrong result: the relative error is {mean:.3g} overall and {worst:.3g} at worst")
