@@ -61,6 +61,12 @@ void read_name(const char* name, Enum& field) {
   if (name != nullptr) field = parse_name<Enum>(name);
 }
 
+// Names are string literals, so they end in a null.
+template <typename Enum>
+const char* c_name(Enum value) {
+  return name_of(value).data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
+}
+
 inline bool read_switch(std::int64_t value, const char* name) {
   if (value != 0 && value != 1) reject("{} is {}; it must be 0 or 1", name, value);
   return value == 1;

@@ -26,10 +26,9 @@ Tensor tensor_of(const fp4jit_tensor* pointer, const char* name) {
   return {shape, given.codes, given.scales};
 }
 
-// Names are string literals, so they end in a null.
 void report_layouts(const Fp4Shape& shape, fp4jit_tensor& output) {
-  output.layout = name_of(shape.layout).data();
-  output.scale_layout = name_of(shape.scale_layout).data();
+  output.layout = c_name(shape.layout);
+  output.scale_layout = c_name(shape.scale_layout);
 }
 
 enum class Conversion { quantise, dequantise, repack };

@@ -26,24 +26,19 @@ Session& session() {
   return *state;
 }
 
-template <typename T, typename Field>
-void update(Field& field, const std::optional<T>& value) {
-  if (value) field = *value;
-}
-
 void configure(const std::optional<std::vector<std::string>>& databases, std::optional<bool> shipped_databases,
                const std::optional<std::string>& cache_dir, const std::optional<std::string>& miss_log,
                std::optional<bool> no_compile, std::optional<bool> tune, std::optional<double> tune_seconds,
                std::optional<bool> simulator) {
   Options& options = session().options;
-  update(options.databases, databases);
-  update(options.shipped_databases, shipped_databases);
-  update(options.cache_dir, cache_dir);
-  update(options.miss_log, miss_log);
-  update(options.no_compile, no_compile);
-  update(options.tune, tune);
-  update(options.tune_seconds, tune_seconds);
-  update(session().simulator, simulator);
+  if (databases) options.databases = *databases;
+  if (shipped_databases) options.shipped_databases = *shipped_databases;
+  if (cache_dir) options.cache_dir = *cache_dir;
+  if (miss_log) options.miss_log = *miss_log;
+  if (no_compile) options.no_compile = no_compile;
+  if (tune) options.tune = tune;
+  if (tune_seconds) options.tune_seconds = tune_seconds;
+  if (simulator) session().simulator = *simulator;
   session().current.clear();
 }
 

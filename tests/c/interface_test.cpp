@@ -4,7 +4,7 @@
 #include <string>
 #include <thread>
 
-#include "core/names.hpp"
+#include "c/boundary.hpp"
 #include "core/reference.hpp"
 #include "fp4jit/fp4jit.h"
 #include "support/devices.hpp"
@@ -12,6 +12,7 @@
 namespace fp4jit::test {
 namespace {
 
+using c::c_name;
 using Catch::Contains;
 
 void succeeds(fp4jit_status status) {
@@ -59,17 +60,17 @@ class DeviceBytes {
 
 fp4jit_problem in_c(const Problem& problem) {
   return {.struct_size = sizeof(fp4jit_problem),
-          .op = name_of(problem.op).data(),
+          .op = c_name(problem.op),
           .m = problem.m,
           .n = problem.n,
           .k = problem.k,
           .l = problem.l,
-          .a_dtype = name_of(problem.a_dtype).data(),
-          .out_dtype = name_of(problem.out_dtype).data(),
-          .b_layout = name_of(problem.b_layout).data(),
-          .b_scale_layout = name_of(problem.b_scale_layout).data(),
-          .a_scale_layout = name_of(problem.a_scale_layout).data(),
-          .rule = name_of(problem.rule).data()};
+          .a_dtype = c_name(problem.a_dtype),
+          .out_dtype = c_name(problem.out_dtype),
+          .b_layout = c_name(problem.b_layout),
+          .b_scale_layout = c_name(problem.b_scale_layout),
+          .a_scale_layout = c_name(problem.a_scale_layout),
+          .rule = c_name(problem.rule)};
 }
 
 TEST_CASE("A call and a plan give the reference's product") {
@@ -118,7 +119,7 @@ TEST_CASE("A call and a plan give the reference's product") {
   CHECK_THAT(refusal(fp4jit_plan_run(plan, problem.m + 1, &arguments, nullptr)), Contains("largest M"));
 
   for (const DeviceBytes* c : {&by_call, &by_plan}) {
-    CHECK(compare(problem, c->download().data(), reference(operands)).fault.value_or("") == "");
+    CHECK(compare(problem, c->download().data(), reference(operands)).fault.value_or("right") == "right");
   }
   fp4jit_plan_destroy(plan);
 }
