@@ -46,7 +46,7 @@ void require_planned(const PreparedPlan& prepared, const Product& product) {
 }
 
 nb::object gemm(nb::handle a, nb::handle b, nb::handle op, nb::handle out_dtype, nb::handle rule, nb::handle out,
-                nb::handle bias, float alpha, float a_global_scale) {
+                nb::handle bias, nb::handle alpha, nb::handle a_global_scale) {
   Product product(a, b, read_choices(op, out_dtype, rule), out);
   return product.run(handle_for(product.first()), nullptr, {bias, alpha, a_global_scale, nb::none()});
 }
@@ -65,8 +65,8 @@ PreparedPlan prepare(nb::handle a, nb::handle b, nb::handle op, nb::handle out_d
           product.first().place};
 }
 
-nb::object run(const PreparedPlan& prepared, nb::handle a, nb::handle b, nb::handle out, nb::handle bias, float alpha,
-               float a_global_scale, nb::handle workspace) {
+nb::object run(const PreparedPlan& prepared, nb::handle a, nb::handle b, nb::handle out, nb::handle bias,
+               nb::handle alpha, nb::handle a_global_scale, nb::handle workspace) {
   Product product(a, b, prepared.choices, out);
   require_planned(prepared, product);
   return product.run(*prepared.handle, &prepared.plan, {bias, alpha, a_global_scale, workspace});
@@ -89,13 +89,12 @@ nb::tuple explain(nb::handle a, nb::handle b, nb::handle op, nb::handle out_dtyp
 
 void bind_products(nb::module_& module) {
   const auto any = nb::arg().none();
-  const auto given = nb::arg();
-  module.def("gemm", gemm, any, any, any, any, any, any, any, given, given);
-  module.def("prepare", prepare, any, any, any, any, any, given);
+  module.def("gemm", gemm, any, any, any, any, any, any, any, any, any);
+  module.def("prepare", prepare, any, any, any, any, any, nb::arg());
   module.def("warm_up", warm_up, any, any, any, any, any);
   module.def("explain", explain, any, any, any, any, any);
   nb::class_<PreparedPlan>(module, "Plan")
-      .def("run", run, any, any, any, any, given, given, any)
+      .def("run", run, any, any, any, any, any, any, any)
       .def("workspace_bytes", [](const PreparedPlan& prepared) { return prepared.plan.workspace_bytes(); })
       .def("explanation", [](const PreparedPlan& prepared) { return tuple_of(prepared.plan.explanation()); });
 }

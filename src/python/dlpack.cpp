@@ -48,8 +48,6 @@ nb::handle frameworks() {
   return module;
 }
 
-[[noreturn]] void wrong_type(const std::string& message) { throw nb::type_error(message.c_str()); }
-
 [[noreturn]] void wrong_dtype(const Tensor& tensor, std::string_view expected) {
   const nb::str given(nb::getattr(tensor.source, "dtype", nb::str("unknown")));
   wrong_type(fmt::format("{} has dtype {}; expected {}", tensor.name, given.c_str(), expected));

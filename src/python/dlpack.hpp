@@ -16,6 +16,8 @@ namespace fp4jit::python {
 
 namespace nb = nanobind;
 
+[[noreturn]] inline void wrong_type(const std::string& message) { throw nb::type_error(message.c_str()); }
+
 struct Place {
   enum Kind { host, cuda, hip } kind = host;
   int ordinal = 0;

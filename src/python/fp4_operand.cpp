@@ -57,7 +57,7 @@ template <typename Enum>
 Enum read_name(nb::handle text, std::string_view owner, std::string_view field) {
   const auto argument = [&] { return fmt::format("{}{}{}", owner, owner.empty() ? "" : ".", field); };
   if (!nb::isinstance<nb::str>(text)) {
-    throw nb::type_error(fmt::format("{} is a {}; expected a name", argument(), nb::inst_name(text).c_str()).c_str());
+    wrong_type(fmt::format("{} is a {}; expected a name", argument(), nb::inst_name(text).c_str()));
   }
   try {
     return parse_name<Enum>(nb::cast<const char*>(text));
@@ -80,9 +80,8 @@ bool is_fp4_tensor(nb::handle object) {
 
 Fp4Operand read_fp4(nb::handle object, const Fp4Names& names, Access access) {
   if (!is_fp4_tensor(object)) {
-    throw nb::type_error(fmt::format("{} is a {}; expected an fp4jit.Fp4Tensor(codes, scales)", names.whole,
-                                     nb::inst_name(object).c_str())
-                             .c_str());
+    wrong_type(fmt::format("{} is a {}; expected an fp4jit.Fp4Tensor(codes, scales)", names.whole,
+                           nb::inst_name(object).c_str()));
   }
   static const Fields fields;
   const auto field = [&](nb::handle name) { return nb::getattr(object, name); };

@@ -15,6 +15,14 @@ std::optional<Enum> optional_name(nb::handle text, std::string_view argument) {
   return text.is_none() ? std::nullopt : std::optional(read_name<Enum>(text, "", argument));
 }
 
+float read_number(nb::handle number, const char* argument) {
+  double value = 0;
+  if (!nb::try_cast(number, value)) {
+    wrong_type(fmt::format("{} is a {}; expected a number", argument, nb::inst_name(number).c_str()));
+  }
+  return static_cast<float>(value);
+}
+
 bool surely_overlap(const Tensor& one, const Tensor& other) {
   return one.data < other.data + extent_bytes(other) && other.data < one.data + extent_bytes(one) &&
          is_contiguous(one) && is_contiguous(other);
@@ -78,7 +86,7 @@ void Product::read_activations(nb::handle a) {
   } else {
     a_.codes = read_tensor(a, "a");
     if (problem_.a_dtype = value_dtype(a_.codes); problem_.a_dtype == DType::fp32) {
-      throw nb::type_error("a has dtype float32; expected bfloat16 or float16");
+      wrong_type("a has dtype float32; expected bfloat16 or float16");
     }
   }
 
@@ -120,8 +128,7 @@ void Product::choose_output(nb::handle out, std::optional<DType> wanted) {
   out_ = read_tensor(out, "out", Access::write);
   problem_.out_dtype = value_dtype(out_);
   if (wanted && wanted != problem_.out_dtype) {
-    throw nb::type_error(
-        fmt::format("out holds {}; expected {}, the out_dtype", name_of(problem_.out_dtype), name_of(*wanted)).c_str());
+    wrong_type(fmt::format("out holds {}; expected {}, the out_dtype", name_of(problem_.out_dtype), name_of(*wanted)));
   }
   require_same_place(out_, first());
   require_shape(out_, first().leading(1), problem_.n, "the rows of a by the rows of b");
@@ -130,14 +137,15 @@ void Product::choose_output(nb::handle out, std::optional<DType> wanted) {
 
 Arguments Product::arguments(const Tensor& bias, const Tensor& workspace, const Extras& extras) const {
   const Matrices c = rows_of(out_, leading_);
+  const float a_global_scale = read_number(extras.a_global_scale, "a_global_scale");
   Arguments arguments{.a = a_.codes.data,
                       .a_scale = a_.scales.data,
                       .b = b_.codes.data,
                       .b_scale = b_.scales.data,
                       .c = out_.data,
                       .bias = bias.data,
-                      .alpha = extras.alpha * extras.a_global_scale * a_.global_scale * b_.global_scale,
-                      .a_global_scale = extras.a_global_scale,
+                      .alpha = read_number(extras.alpha, "alpha") * a_global_scale * a_.global_scale * b_.global_scale,
+                      .a_global_scale = a_global_scale,
                       .a_strides = a_.strides,
                       .b_strides = b_.strides,
                       .c_strides = {.row = c.row_stride, .batch = c.batch_stride},

@@ -20,8 +20,8 @@ Choices read_choices(nb::handle op, nb::handle out_dtype, nb::handle rule);
 
 struct Extras {
   nb::handle bias;  // or None
-  float alpha;
-  float a_global_scale;
+  nb::handle alpha;
+  nb::handle a_global_scale;
   nb::handle workspace;  // or None
 };
 

@@ -35,6 +35,8 @@ WRONG_TYPES = {
     "out_dtype is int8; expected bfloat16": lambda: gemm(A, B, out_dtype="int8"),
     "x has dtype int32; expected bfloat16": lambda: quantize(ones(4, 64, dtype=np.int32)),
     "x is a .*ndarray; expected an fp4jit.Fp4Tensor": lambda: dequantize(A),
+    "alpha is a str; expected a number": lambda: gemm(A, B, alpha="2"),
+    "tune is 'no'; expected True or False": lambda: fp4jit.configure(tune="no"),
     "databases is one path; expected a list": lambda: fp4jit.configure(databases="mine.json"),
 }
 

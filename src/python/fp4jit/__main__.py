@@ -1,6 +1,7 @@
 """Starts the programs that the package holds."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -10,6 +11,8 @@ _PACKAGE = Path(__file__).absolute().parent
 
 def _run(program: str) -> NoReturn:
     path = _PACKAGE / "bin" / program
+    # Python ignores this signal, and the program would inherit that.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(path, [program, *sys.argv[1:]])
 
 

@@ -105,9 +105,9 @@ class Linear(nn.Module):
         """The layer `name` of a gpt-oss, Quark, ModelOpt or compressed-tensors checkpoint, under that one's op."""
         layer = read_layer(tensors, name, expert)
         op = op or layer.op
-        # A memory-mapped file may put a tensor at any address.
-        codes = _ops.addressable(layer.weight.codes)
-        weight = dataclasses.replace(layer.weight, codes=codes)
+        # A shard has gaps, and a file may put a tensor at any address.
+        codes, scales = _ops.addressable(layer.weight.codes), layer.weight.scales.contiguous()
+        weight = dataclasses.replace(layer.weight, codes=codes, scales=scales)
         try:
             return cls.from_weight(
                 weight, bias=layer.bias, op=op, input_scale=layer.input_scale if op == "nvfp4" else None
@@ -187,11 +187,13 @@ def swap_linears(model: nn.Module, *, op: str = "mxfp4-w4a16", skip: Iterable[st
     """Replaces each nn.Linear inside `model`, and returns their names. An entry of `skip` names a module, or the last
     parts of such a name, and spares all that it holds. Subclasses of nn.Linear stay, as their owners may read weights.
     """
+    if isinstance(model, nn.Linear):
+        raise TypeError("model is an nn.Linear; expected a module that holds some. Use Linear.from_linear")
     spared = [f".{name}." for name in ([skip] if isinstance(skip, str) else skip)]
     block = _core.block_size(_core.format_of(op))
     names = []
     for name, module in model.named_modules(remove_duplicate=False):
-        if name and type(module) is nn.Linear and not any(part in f".{name}." for part in spared):
+        if type(module) is nn.Linear and not any(part in f".{name}." for part in spared):
             if module.in_features % block != 0:
                 raise ValueError(f"{name} has {module.in_features} inputs; expected a multiple of {block}, or skip it")
             names.append(name)

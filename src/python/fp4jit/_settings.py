@@ -31,6 +31,12 @@ def configure(
     """
     if isinstance(databases, str | os.PathLike):
         raise TypeError("databases is one path; expected a list of paths")
+    switches = {"shipped_databases": shipped_databases, "no_compile": no_compile, "tune": tune, "simulator": simulator}
+    for name, value in switches.items():
+        if value is not None and not isinstance(value, bool):
+            raise TypeError(f"{name} is {value!r}; expected True or False")
+    if tune_seconds is not None and not (isinstance(tune_seconds, int | float) and tune_seconds > 0):
+        raise ValueError(f"tune_seconds is {tune_seconds!r}; expected a number above zero")
     _core.configure(
         None if databases is None else [absolute(path) for path in databases],
         shipped_databases,
