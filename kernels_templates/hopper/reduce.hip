@@ -3,10 +3,7 @@
 // workgroup owns a stretch of them, and the others send their share of it straight into the owner's shared memory.
 #pragma once
 #include "common/split_k.hip"
-#include "hopper/steps.hip"
-
-// Of one row group: for each token group, rows 2g and 2g + 1 by tokens 2t and 2t + 1.
-using Accumulators = float[4 * kTokenGroups];
+#include "hopper/store.hip"
 
 class Reduction {
   static constexpr u32 kRanks = CLUSTER_SIZE;
@@ -20,7 +17,7 @@ class Reduction {
   static constexpr u32 kRun = kOwned % 8 == 0 ? 8 : kOwned % 4 == 0 ? 4 : kOwned % 2 == 0 ? 2 : 1;
   // Sums that are too large for a place of their own overwrite the operands.
   static constexpr bool kOverwritesOperands = kSumsOffset == 0;
-  static_assert(kSumsOffset + kParts * kOwnedQuads * sizeof(Quad) <= kControlOffset);
+  static_assert(kPersistent || kSumsOffset + kParts * kOwnedQuads * sizeof(Quad) <= kControlOffset);
 
  public:
   // Every math thread makes one, at the start.
@@ -41,6 +38,10 @@ class Reduction {
   }
 
   METHOD void finish(const Accumulators (&sums)[kRowGroups], int wave_n, int wave_k, const Epilogue& epilogue) const {
+    if constexpr (kStoresDirectly) {
+      store_directly(args_, epilogue, sums, tile_.m, tile_.n + wave_n * 16 * kRowGroups);
+      return;
+    }
     wait_for_room();
     deposit(sums, wave_n, wave_k);
     wait_for_deposits();

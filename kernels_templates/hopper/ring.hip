@@ -1,13 +1,22 @@
 // A ring of activation images between the warps that fill them and the warps that multiply (sm_90).
-// Steps are counted from the start of the slice.
+// Steps are counted from the start of the slice, and on through the tiles of a persistent workgroup.
 #pragma once
 #include "hopper/activations.hip"
+
+constexpr bool kMapped = MAPPED;
+
+// Tells the copy engine where A lies. The driver fills it in.
+struct alignas(64) TensorMap {
+  u64 opaque[16];
+
+  METHOD void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this) : "memory"); }
+};
 
 class ActivationRing {
  public:
   static constexpr u32 kSlots = kTileK / kStepK;
   static constexpr int kBytes = kSlots * kImageBytes;
-  static constexpr bool kHoldsWholeSlice = kSlots >= ceil_div(kSteps, kSplitK);
+  static constexpr bool kHoldsWholeSlice = !kPersistent && kSlots >= ceil_div(kSteps, kSplitK);
 
   // A step's place, and how often the ring has gone round before it.
   struct Slot {
@@ -30,7 +39,7 @@ class ActivationRing {
   // The whole workgroup calls this.
   METHOD void initialise() const {
     if (thread_id() < kSlots) {
-      full(Slot(thread_id())).initialise(kSeparate ? 1 : kTokenGroups);
+      full(Slot(thread_id())).initialise(kSeparate || kMapped ? 1 : kTokenGroups);
       empty(Slot(thread_id())).initialise(kWavesN);
       show_to_tensor_cores();
     }
@@ -57,6 +66,18 @@ class ActivationRing {
                      shared_address(image(slot))),
                  "l"(prepared), "n"(kImageBytes), "r"(full(slot).address)
                  : "memory");
+  }
+
+  // One thread has the copy engine bring a step of A as it is. What lies beyond A comes as zeros.
+  METHOD void fetch(Slot slot, const TensorMap& map, int step, int token, int batch) const {
+    full(slot).arrive_and_expect(kImageBytes);
+    UNROLL for (int atom = 0; atom < 2; ++atom) {
+      asm volatile(
+          "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
+          "[%5];" ::"r"(shared_address(image(slot) + atom * kAtomBytes)),
+          "l"(&map), "r"(step * kStepK + 64 * atom), "r"(token), "r"(batch), "r"(full(slot).address)
+          : "memory");
+    }
   }
 
   METHOD void wait_until_full(Slot slot) const { full(slot).wait(slot.round); }

@@ -2,7 +2,8 @@
 // cores and tokens their narrow side. Lane 4g + t of a warp multiplies values 32t to 32t + 31 of the step, for rows
 // 2g and 2g + 1 of each group of 16 rows. A sum may take its terms in any order, so the activations are stored in the
 // order in which those values widen most cheaply.
-// The generator adds: CLUSTER_SIZE, kOverlap, and the places in shared memory kSumsOffset and kControlOffset.
+// The generator adds: CLUSTER_SIZE, kOverlap, kPersistent, and the places in shared memory kSumsOffset and
+// kControlOffset.
 #pragma once
 #include "common/operands.hip"
 #include "hopper/ptx.hip"

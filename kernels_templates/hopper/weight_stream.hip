@@ -50,14 +50,16 @@ class WeightStream {
 
   METHOD void fill() { UNROLL for (int stage = 0; stage < kStages; ++stage) request(stage, step_ + stage * kWavesK); }
 
-  // Waits for the next step, and requests another in its place.
+  // Waits for the next step, and requests another in its place. kInOrder gives the lane the weights that
+  // widen_in_order() takes.
+  template <bool kInOrder = false>
   METHOD void next(LaneWeights (&weights)[kRowGroups]) {
     wait_for_copies<kStages - 1>();
     __syncwarp();
     UNROLL for (int group = 0; group < kRowGroups; ++group) {
       u8* const place = ring_ + stage_ * kStageBytes + group * kGroupBytes;
       UNROLL for (int row = 0; row < 2; ++row) {
-        weights[group].codes[row] = at<Words<4>>(place + own_place_[row]);
+        weights[group].codes[row] = kInOrder ? gather_bytes(place, row) : at<Words<4>>(place + own_place_[row]);
         weights[group].scales[row] = read_scales(place, group, row);
       }
     }
@@ -78,6 +80,18 @@ class WeightStream {
   DEVICE int chunk_offset(int row, int block) {
     if constexpr (kWeightLayout == Layout::aiter) return block * 256 + (row ^ (block & 1) ^ (block & 2) << 1) * 16;
     return row % 2 * 512 + row / 2 * 64 + block * 16;
+  }
+
+  // Word b holds byte t of each word of block b, for lane 4g + t.
+  DEVICE Words<4> gather_bytes(u8* place, int row) {
+    const u32 own_bytes = 0x40 + lane_id() % 4 * 0x11;
+    Words<4> gathered;
+    UNROLL for (int block = 0; block < 4; ++block) {
+      const Words<4> words = at<Words<4>>(place + chunk_offset(own_row(row), block));
+      gathered[block] =
+          __byte_perm(__byte_perm(words[0], words[1], own_bytes), __byte_perm(words[2], words[3], own_bytes), 0x5410);
+    }
+    return gathered;
   }
 
   METHOD u32 scale_copy_offset(int row_copy, int column_copy) const {

@@ -1,10 +1,12 @@
 // The family `wgmma` (sm_90), for tiles of many tokens. Feeder warps keep a ring of activation images full: they
 // convert A themselves, or fetch what fp4jit_prepare has converted once for all tiles. Math warps stream their own
 // weights, and widen the next 64 values while the tensor cores multiply the last.
-// The generator adds kFeederWarps, kMathRegisters, kFeederRegisters and the WGMMA_ macros, which depend on kTileM.
+// The generator adds kFeederWarps, kMathRegisters, kFeederRegisters, MAPPED and the WGMMA_ macros, which depend on
+// kTileM.
 #include "hopper/reduce.hip"
 #include "hopper/ring.hip"
 #include "hopper/weight_stream.hip"
+#include "hopper/widen_in_order.hip"
 
 static_assert(ActivationRing::kBytes + kMathWarps * WeightStream::kRingBytes <=
               (kSumsOffset ? kSumsOffset : kControlOffset));
@@ -16,15 +18,40 @@ DEVICE u8* prepared_image(const KernelArguments& args, const Tile& tile, int ste
   return args.prepared + (row_tile * kSteps + step) * kImageBytes;
 }
 
+// A workgroup's tiles: its own, and if it is persistent, one more for each turn of the grid.
+struct TileWalk {
+  const KernelArguments& args;
+  Tile tile;
+  u32 place = group_x();
+
+  METHOD bool advance() {
+    if constexpr (!kPersistent) return false;
+    place += gridDim.x;
+    if (place >= tiles_m(args) * tiles_n(args)) return false;
+    tile = tile_at<kBand>(args, place, 0);
+    return true;
+  }
+};
+
 // ---- Feeder warps
 
-DEVICE void feed_prepared(const KernelArguments& args, const Tile& tile, Range slice, const ActivationRing& ring) {
+DEVICE void feed_by_copy_engine(TileWalk walk, const TensorMap* map, Range slice, const ActivationRing& ring) {
   if (thread_id() != kMathThreads) return;
-  before_first_access(bits_of(prepared_image(args, tile, slice.begin)));
-  for (int step = 0; step < slice.end - slice.begin; ++step) {
-    ring.wait_until_free(Slot(step));
-    ring.fetch(Slot(step), prepared_image(args, tile, slice.begin + step));
-  }
+  const KernelArguments& args = walk.args;
+  if constexpr (kMapped) map->prefetch();
+  before_first_access(bits_of(kMapped ? args.a : prepared_image(args, walk.tile, slice.begin)));
+  Slot slot(0);
+  do {
+#pragma unroll 1
+    for (int step = slice.begin; step < slice.end; ++step, slot.advance(1)) {
+      ring.wait_until_free(slot);
+      if constexpr (kMapped) {
+        ring.fetch(slot, *map, step, walk.tile.m, args.a_batch_stride == 0 ? 0 : walk.tile.batch);
+      } else {
+        ring.fetch(slot, prepared_image(args, walk.tile, step));
+      }
+    }
+  } while (walk.advance());
 }
 
 // A job is eight tokens of one step. The feeders take jobs in turn, and request them half a ring ahead.
@@ -98,29 +125,33 @@ DEVICE void start_batch(Accumulators& sums, WideWord (&wide)[kBatchWords], u32 i
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   UNROLL for (int word = 0; word < kBatchWords; ++word) {
     UNROLL for (int atom = 0; atom < 2 * kPlanes; ++atom) {
-      const int offset = atom * kAtomBytes + (first_word + word) * 32;
+      const int block = first_word + word;
+      const int offset = kMapped ? block / 2 * kAtomBytes + block % 2 * 64 + atom * 32 : atom * kAtomBytes + block * 32;
       wgmma(sums, wide[word].operand[atom % 2], image_address_over_16 + offset / 16);
     }
   }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
-DEVICE void multiply(WeightStream& stream, const ActivationRing& ring, int wave_k, int steps,
+DEVICE void multiply(WeightStream& stream, const ActivationRing& ring, Slot& slot, int wave_k, int steps,
                      Accumulators (&sums)[kRowGroups]) {
-  Slot slot(wave_k);
   Slot previous = slot;
   pin(sums);
 #pragma unroll 1
   for (int step = wave_k; step < steps; step += kWavesK) {
     LaneWeights weights[kRowGroups];
-    stream.next(weights);
+    stream.next<kMapped>(weights);
     const bool excess = has_excess(weights);
     const u32 image = (shared_address(ring.image(slot)) & 0x3FFFF) / 16;
     UNROLL for (int batch = 0; batch < 4 / kBatchWords * kRowGroups; ++batch) {
       const int group = batch % kRowGroups;
       const int first_word = batch / kRowGroups * kBatchWords;
       WideWord wide[1][kBatchWords];
-      widen(weights + group, first_word, excess, wide);
+      if constexpr (kMapped) {
+        widen_in_order(weights[group], first_word, excess, wide[0]);
+      } else {
+        widen(weights + group, first_word, excess, wide);
+      }
       if (batch == 0) ring.wait_until_full(slot);
       start_batch(sums[group], wide[0], image, first_word);
       wait_for_multiplies<1>();
@@ -130,42 +161,71 @@ DEVICE void multiply(WeightStream& stream, const ActivationRing& ring, int wave_
     slot.advance(kWavesK);
   }
   wait_for_multiplies<0>();
+  if constexpr (kPersistent) ring.release(previous);
   pin(sums);
 }
 
-extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads + 32 * kFeederWarps, 1)
-    fp4jit_multiply(KERNEL_PARAMETERS) {
+DEVICE void compute(TileWalk walk, Range slice, const ActivationRing& ring, u8* shared) {
+  const KernelArguments& args = walk.args;
+  const int wave_n = warp_id() % kWavesN;
+  const int wave_k = warp_id() / kWavesN;
+  const auto stream_of = [&](const Tile& tile) {
+    return WeightStream(args, tile.batch, tile.n + wave_n * 16 * kRowGroups, {slice.begin + wave_k, slice.end},
+                        shared + ActivationRing::kBytes + warp_id() * WeightStream::kRingBytes);
+  };
+  Tile tile = walk.tile;
+  const Reduction reduction(args, tile, shared);
+  WeightStream stream = stream_of(tile);
+  // After fp4jit_prepare the weights need not wait: it does not write them, and it lets this kernel start
+  // only when all earlier work is complete.
+  if constexpr (!kSeparate) before_first_access(stream.first_addresses());
+  stream.fill();
+  if constexpr (kSeparate) before_first_access(bits_of(args.c));
+  const Epilogue epilogue(args, tile.batch, kSumScale);
+
+  Slot slot(wave_k);
+  for (bool more = true; more; tile = walk.tile) {
+    Accumulators sums[kRowGroups] = {};
+    multiply(stream, ring, slot, wave_k, slice.end - slice.begin, sums);
+    more = walk.advance();
+    // The next tile's weights travel while this one is stored.
+    if (more) {
+      stream = stream_of(walk.tile);
+      stream.fill();
+    } else {
+      after_main_loop();
+    }
+    reduction.finish(sums, wave_n, wave_k, epilogue);
+  }
+}
+
+DEVICE void run_warps(const KernelArguments& args, const TensorMap* map) {
   u8* const shared = dynamic_shared_memory();
-  const KernelArguments args = KERNEL_ARGUMENTS;
-  const Tile tile = own_tile<kBand>(args);
-  const Range slice = slice_steps<kSteps>(tile.slice);
+  const TileWalk walk = {args, own_tile<kBand>(args)};
+  const Range slice = slice_steps<kSteps>(walk.tile.slice);
   const ActivationRing ring(shared);
   ring.initialise();
 
   if (warp_id() >= kMathWarps) {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
-    if constexpr (kSeparate) {
-      feed_prepared(args, tile, slice, ring);
+    if constexpr (kSeparate || kMapped) {
+      feed_by_copy_engine(walk, map, slice, ring);
     } else {
-      feed_converting(args, tile, slice, ring);
+      feed_converting(args, walk.tile, slice, ring);
     }
   } else {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kMathRegisters));
-    const int wave_n = warp_id() % kWavesN;
-    const int wave_k = warp_id() / kWavesN;
-    const Reduction reduction(args, tile, shared);
-    WeightStream stream(args, tile.batch, tile.n + wave_n * 16 * kRowGroups, {slice.begin + wave_k, slice.end},
-                        shared + ActivationRing::kBytes + warp_id() * WeightStream::kRingBytes);
-    // After fp4jit_prepare the weights need not wait: it does not write them, and it lets this kernel start
-    // only when all earlier work is complete.
-    if constexpr (!kSeparate) before_first_access(stream.first_addresses());
-    stream.fill();
-    if constexpr (kSeparate) before_first_access(bits_of(args.c));
-    const Epilogue epilogue(args, tile.batch, kSumScale);
-
-    Accumulators sums[kRowGroups] = {};
-    multiply(stream, ring, wave_k, slice.end - slice.begin, sums);
-    after_main_loop();
-    reduction.finish(sums, wave_n, wave_k, epilogue);
+    compute(walk, slice, ring, shared);
   }
 }
+
+extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads + 32 * kFeederWarps, 1)
+#if MAPPED
+    fp4jit_multiply(const KernelArguments args, const __grid_constant__ TensorMap map) {
+  run_warps(args, &map);
+}
+#else
+    fp4jit_multiply(KERNEL_PARAMETERS) {
+  run_warps(KERNEL_ARGUMENTS, nullptr);
+}
+#endif

@@ -33,6 +33,8 @@ struct Resources {
   int dynamic_shared_bytes = 0;
   bool splits_through_workspace = false;  // uses common/split_k.hip
   bool dependent = false;                 // may start before the stream's previous kernel ends
+  bool persistent = false;                // one workgroup for each compute unit loops over the tiles
+  bool maps_activations = false;          // takes a tensor map of A, in boxes of tile M rows
   // For quant=separate: the launch and the output of fp4jit_prepare, for each tile_m rows of A.
   int prepare_threads = 0;
   std::int64_t prepare_groups = 0;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <optional>
 
 #include "core/arithmetic.hpp"
@@ -20,6 +21,8 @@ struct LaunchStep {
   int dynamic_shared_bytes = 0;
   std::int64_t groups_per_tile = 0;
   bool dependent = false;
+  std::int64_t most_groups = std::numeric_limits<std::int64_t>::max();  // the kernel loops over the tiles beyond
+  int box_rows = 0;  // if not 0, the kernel also takes a tensor map of A
 };
 
 struct LaunchPlan {

@@ -42,6 +42,8 @@ LaunchPlan launch_plan_of(const Family& family, const Problem& problem, const Co
   plan.rows_per_tile = plan.swapped ? config.tile_n : config.tile_m;
   const std::int64_t groups = (plan.swapped ? 1 : variant.tiles_n()) * config.split_k;
   plan.multiply = {needs.threads, needs.dynamic_shared_bytes, groups, needs.dependent};
+  if (needs.persistent) plan.multiply.most_groups = target.compute_units;
+  if (needs.maps_activations) plan.multiply.box_rows = config.tile_m;
   if (needs.splits_through_workspace) {
     plan.partial_bytes_per_tile = groups * config.tile_m * config.tile_n * std::int64_t{sizeof(float)};
   }

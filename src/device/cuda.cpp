@@ -43,6 +43,7 @@ struct CudaApi {
   FP4JIT_IMPORT(set_function_attribute, cuFuncSetAttribute);
   FP4JIT_IMPORT(get_function_attribute, cuFuncGetAttribute);
   FP4JIT_IMPORT(launch, cuLaunchKernelEx);
+  FP4JIT_IMPORT(encode_tensor_map, cuTensorMapEncodeTiled);
   FP4JIT_IMPORT(create_stream, cuStreamCreate);
   FP4JIT_IMPORT(destroy_stream, cuStreamDestroy);
   FP4JIT_IMPORT(synchronize, cuStreamSynchronize);
@@ -166,13 +167,19 @@ class CudaDevice final : public DriverDevice<CudaContext> {
                                 .hStream = native(stream),
                                 .attrs = &overlap,
                                 .numAttrs = launch.dependent && context().hopper ? 1U : 0U};
-    std::size_t bytes = launch.arguments.size();
-    std::array<void*, 5> packed{CU_LAUNCH_PARAM_BUFFER_POINTER, const_cast<std::byte*>(launch.arguments.data()),
-                                CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes, CU_LAUNCH_PARAM_END};
+    auto* const kernel = static_cast<CUfunction>(launch.function);
+    auto* const arguments = const_cast<std::byte*>(launch.arguments.data());
     const Current scope(context());
-    api().check(
-        api().launch(&config, static_cast<CUfunction>(launch.function), nullptr, bytes == 0 ? nullptr : packed.data()),
-        "launch a kernel");
+    if (launch.boxed != nullptr) {
+      CUtensorMap map = tensor_map(*launch.boxed);
+      std::array<void*, 2> parameters{arguments, &map};
+      api().check(api().launch(&config, kernel, parameters.data(), nullptr), "launch a kernel");
+      return;
+    }
+    std::size_t bytes = launch.arguments.size();
+    std::array<void*, 5> packed{CU_LAUNCH_PARAM_BUFFER_POINTER, arguments, CU_LAUNCH_PARAM_BUFFER_SIZE, &bytes,
+                                CU_LAUNCH_PARAM_END};
+    api().check(api().launch(&config, kernel, nullptr, bytes == 0 ? nullptr : packed.data()), "launch a kernel");
   }
 
   std::uint64_t stream_id(Stream stream) override {
@@ -190,6 +197,25 @@ class CudaDevice final : public DriverDevice<CudaContext> {
     cuuint64_t id = 0;
     api().check(api().capture_info(native(stream), &status, &id, nullptr, nullptr, nullptr), "query a stream");
     return status == CU_STREAM_CAPTURE_STATUS_NONE ? std::nullopt : std::optional<std::uint64_t>(id);
+  }
+
+ private:
+  // What lies beyond a matrix reads as zero.
+  [[nodiscard]] CUtensorMap tensor_map(const BoxedMatrices& boxed) const {
+    const auto wide = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };
+    const std::array sizes{wide(boxed.columns), wide(boxed.rows), wide(boxed.count)};
+    // A stride between fewer than two items may be anything, but the driver checks it all the same.
+    const cuuint64_t row_stride = wide(boxed.rows > 1 ? boxed.row_stride : 2 * boxed.columns);
+    const std::array strides{row_stride, boxed.count > 1 ? wide(boxed.stride) : row_stride};
+    const std::array<cuuint32_t, 3> box{64, static_cast<cuuint32_t>(boxed.box_rows), 1};
+    const std::array<cuuint32_t, 3> every_element{1, 1, 1};
+    CUtensorMap map;
+    api().check(api().encode_tensor_map(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(),
+                                        const_cast<void*>(boxed.data), sizes.data(), strides.data(), box.data(),
+                                        every_element.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                "describe A to the copy engine");
+    return map;
   }
 };
 

@@ -45,6 +45,17 @@ class Module {
   virtual Function function(const std::string& name, int dynamic_shared_bytes) = 0;
 };
 
+// Matrices of 16-bit values that NVIDIA's copy engine reads in boxes of 64 columns. Strides are in bytes.
+struct BoxedMatrices {
+  const void* data = nullptr;
+  std::int64_t columns = 0;
+  std::int64_t rows = 0;
+  std::int64_t count = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t stride = 0;
+  int box_rows = 0;
+};
+
 struct Launch {
   Function function = nullptr;
   std::uint32_t grid_x = 1;
@@ -54,6 +65,8 @@ struct Launch {
   std::uint32_t dynamic_shared_bytes = 0;
   bool dependent = false;                // NVIDIA: may start before the stream's previous kernel ends
   std::span<const std::byte> arguments;  // the kernel's parameters, packed as it declares them, and no more
+  // NVIDIA: the kernel takes `arguments` as one struct, then the tensor map of these.
+  const BoxedMatrices* boxed = nullptr;
 };
 
 // Recorded launches that can be replayed.

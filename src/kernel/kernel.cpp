@@ -1,5 +1,6 @@
 #include "kernel/kernel.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "codegen/generate.hpp"
@@ -73,14 +74,22 @@ void Kernel::launch(std::int64_t m, const Arguments& arguments, Workspace worksp
   }
 
   const std::int64_t row_tiles = plan_.row_tiles(m);
+  const BoxedMatrices a{.data = bound.a,
+                        .columns = problem_.k,
+                        .rows = m,
+                        .count = bound.a_batch_stride == 0 ? 1 : problem_.l,
+                        .row_stride = bound.a_row_stride,
+                        .stride = bound.a_batch_stride,
+                        .box_rows = plan_.multiply.box_rows};
   const auto enqueue = [&](Function function, const LaunchStep& step) {
     device_->launch({.function = function,
-                     .grid_x = static_cast<std::uint32_t>(row_tiles * step.groups_per_tile),
+                     .grid_x = static_cast<std::uint32_t>(std::min(row_tiles * step.groups_per_tile, step.most_groups)),
                      .grid_y = static_cast<std::uint32_t>(problem_.l),
                      .threads = static_cast<std::uint32_t>(step.threads),
                      .dynamic_shared_bytes = static_cast<std::uint32_t>(step.dynamic_shared_bytes),
                      .dependent = step.dependent,
-                     .arguments = std::as_bytes(std::span(&bound, 1))},
+                     .arguments = std::as_bytes(std::span(&bound, 1)),
+                     .boxed = step.box_rows != 0 ? &a : nullptr},
                     stream);
   };
   if (plan_.prepare) enqueue(prepare_, *plan_.prepare);

@@ -65,7 +65,8 @@ class Model {
   [[nodiscard]] double total() const {
     const double main_loop =
         overlapped({memory(), widening() + 0.5 * multiplying(), multiplying(), feeding(), waiting()});
-    return launching() + rounds_ * kPrices.round + converting() + main_loop + finishing();
+    return launching() + (config_.extra(kPersistentKnob.name) != 0 ? 1 : rounds_) * kPrices.round + converting() +
+           main_loop + finishing();
   }
 
  private:
@@ -101,7 +102,9 @@ class Model {
   }
 
   [[nodiscard]] double widening() const {
-    return scheduled_turns() * (kPrices.warp_turn + geometry_.row_groups * kPrices.widen) * stall_factor();
+    return scheduled_turns() *
+           (kPrices.warp_turn + geometry_.row_groups * kPrices.widen * (config_.extra(kTmaKnob.name) != 0 ? 1.45 : 1)) *
+           stall_factor();
   }
 
   [[nodiscard]] double multiplying() const {
@@ -110,14 +113,14 @@ class Model {
   }
 
   [[nodiscard]] double feeding() const {
-    if (!engine_.warpgroup || config_.separate) return 0;
+    if (!engine_.warpgroup || config_.separate || config_.extra(kTmaKnob.name) != 0) return 0;
     return rounds_ * std::ceil(jobs_ / engine_.feeder_warps) * kPrices.feeder_job;
   }
 
   [[nodiscard]] double waiting() const { return rounds_ * (turns_ / config_.stages - 1) * kPrices.memory_latency; }
 
   [[nodiscard]] double converting() const {
-    if (config_.separate) return 0;
+    if (config_.separate || config_.extra(kTmaKnob.name) != 0) return 0;
     if (engine_.warpgroup) return per_unit_ * jobs_ / 4 * job();
     const auto reloads = static_cast<double>(ceil_div(geometry_.slice_steps, geometry_.held_steps) - 1);
     return per_unit_ * std::ceil(jobs_ / std::min(config_.waves(), 4)) * job() * stall_factor() +

@@ -36,7 +36,8 @@ Geometry::Geometry(const Variant& variant)
   const std::int64_t rings = std::int64_t{config.waves()} * config.stages * row_groups * group_bytes(variant.problem);
   const std::int64_t operands = held_steps * image_bytes + rings;
   const std::int64_t owned_fragments = ceil_div(std::int64_t{config.tile_n} / 16 * token_groups, cluster_size);
-  const std::int64_t sums = owned_fragments * cluster_size * config.waves_k * 512;
+  const std::int64_t sums =
+      config.extra(kPersistentKnob.name) != 0 ? 0 : owned_fragments * cluster_size * config.waves_k * 512;
   const std::int64_t control = 16 + 16 * held_steps;
 
   const bool own_place = sums <= kSmallSumsBytes && operands + sums + control <= variant.target.shared_bytes;
@@ -85,6 +86,7 @@ void emit_geometry(const Variant& variant, SourceBuilder& source) {
   const Geometry geometry(variant);
   source.macro("CLUSTER_SIZE", std::to_string(geometry.cluster_size))
       .constant("kOverlap", variant.config.extra(kOverlapKnob.name))
+      .constant("kPersistent", variant.config.extra(kPersistentKnob.name) != 0)
       .constant("kSumsOffset", static_cast<int>(geometry.sums_offset))
       .constant("kControlOffset", static_cast<int>(geometry.control_offset));
 }

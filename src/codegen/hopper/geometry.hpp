@@ -15,6 +15,8 @@ inline constexpr int kMaxStages = 16;
 inline constexpr int kMaxCluster = 8;
 inline constexpr ExtraKnob kClusterKnob{"cluster", 1};
 inline constexpr ExtraKnob kOverlapKnob{"overlap", 3};
+inline constexpr ExtraKnob kPersistentKnob{"persistent", 1};
+inline constexpr ExtraKnob kTmaKnob{"tma", 1};
 
 struct Geometry {
   explicit Geometry(const Variant& variant);

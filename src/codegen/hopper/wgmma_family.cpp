@@ -5,6 +5,7 @@
 
 #include "codegen/hopper/cost.hpp"
 #include "codegen/hopper/geometry.hpp"
+#include "core/problem.hpp"
 
 namespace fp4jit::hopper {
 namespace {
@@ -18,6 +19,11 @@ constexpr int kPrepareSharedBytes = kPrepareTokens * kStepK * 2 + 1024;
 constexpr ExtraKnob kFeedersKnob{"feeders", 1};
 
 int feeder_warps(const Config& config) { return 4 + 4 * config.extra(kFeedersKnob.name); }
+
+bool is_mapped(const Config& config) { return config.extra(kTmaKnob.name) != 0; }
+bool is_persistent(const Config& config) { return config.extra(kPersistentKnob.name) != 0; }
+// The copy engine fills the ring, and the feeders convert nothing.
+bool is_copied(const Config& config) { return config.separate || is_mapped(config); }
 
 struct Registers {
   int at_launch;
@@ -33,7 +39,7 @@ Registers share_registers(const Variant& variant) {
   const int at_launch = std::min(2048 / warps, 255) / 8 * 8;
   const int needed = Geometry(variant).row_groups * (config.tile_m / 2 + 16) + 52;
   if (needed + 8 <= at_launch) return {at_launch, needed, at_launch, at_launch};
-  const int feeder = config.separate ? 24 : 56;
+  const int feeder = is_copied(config) ? (is_persistent(config) ? 40 : 24) : 56;
   const int math = std::min((at_launch * warps - feeder * feeder_warps(config)) / config.waves(), 255) / 8 * 8;
   return math > at_launch ? Registers{at_launch, needed, math, feeder}
                           : Registers{at_launch, needed, at_launch, at_launch};
@@ -43,12 +49,25 @@ std::optional<std::string> why_ring_illegal(const Variant& variant) {
   const Config& config = variant.config;
   const Geometry geometry(variant);
   if (geometry.held_steps > kMaxRingSteps) return fmt::format("tile K must be at most {}", kMaxRingSteps * kStepK);
-  if (geometry.held_steps >= geometry.slice_steps) return std::nullopt;
+  if (geometry.held_steps >= geometry.slice_steps && !is_persistent(config)) return std::nullopt;
   // A step is released only once its warps have the next, and converting feeders work half a ring ahead.
-  const int spare_steps = config.separate ? geometry.held_steps : geometry.held_steps - geometry.held_steps / 2;
+  const int spare_steps = is_copied(config) ? geometry.held_steps : geometry.held_steps - geometry.held_steps / 2;
   // A feeder that skips a whole turn of the ring would mistake an old release for a new one.
-  const bool feeders_skip = !config.separate && feeder_warps(config) > geometry.token_groups * geometry.held_steps;
+  const bool feeders_skip = !is_copied(config) && feeder_warps(config) > geometry.token_groups * geometry.held_steps;
   if (spare_steps <= config.waves_k || feeders_skip) return "the ring of activations is too short; raise tile K";
+  return std::nullopt;
+}
+
+std::optional<std::string> why_feeding_illegal(const Variant& variant) {
+  const Config& config = variant.config;
+  if (is_copied(config) && config.extra(kFeedersKnob.name) != 0) return "feeders is for quant=fused without tma";
+  const bool usable_as_is = activation_of(variant.problem) == Activation::wide && Geometry(variant).planes == 1;
+  if (is_mapped(config) && (!usable_as_is || config.separate)) {
+    return "tma brings A as it is, so it needs quant=fused and a w4a16 op, with bf16 beside MXFP4";
+  }
+  if (is_persistent(config) && (!is_copied(config) || config.split_k != 1 || config.waves_k != 1)) {
+    return "persistent needs tma or quant=separate, and no split of K";
+  }
   return std::nullopt;
 }
 
@@ -82,7 +101,7 @@ std::vector<int> tile_heights(std::int64_t m) {
 void add_depths(Config config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
   const std::int64_t turns = ceil_div(ceil_div(ceil_div(problem.k, kStepK), config.split_k), config.waves_k);
   // Beyond this a ring hides no more latency.
-  const std::int64_t longest_ring = config.separate ? 1024 / config.tile_m : 16;
+  const std::int64_t longest_ring = is_copied(config) ? 1024 / config.tile_m : 16;
   const std::int64_t room = target.shared_bytes - (config.separate ? kPrepareSharedBytes : 0);
   for (const int stages : {2, 4}) {
     if (stages > 2 && stages / 2 >= turns) continue;
@@ -96,13 +115,22 @@ void add_depths(Config config, const Problem& problem, const Target& target, std
   }
 }
 
-void add_feeders(Config config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
+void add_feeders(const Config& config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
   add_depths(config, problem, target, configs);
-  config.separate = true;
-  add_depths(config, problem, target, configs);
-  config.separate = false;
-  config.set_extra(kFeedersKnob.name, 1);
-  add_depths(config, problem, target, configs);
+  Config doubled = config;
+  doubled.set_extra(kFeedersKnob.name, 1);
+  add_depths(doubled, problem, target, configs);
+
+  Config separate = config;
+  separate.separate = true;
+  Config mapped = config;
+  mapped.set_extra(kTmaKnob.name, 1);
+  for (Config& copied : std::array{separate, mapped}) {
+    add_depths(copied, problem, target, configs);
+    if (Variant{problem, config, target}.workgroups() <= target.compute_units * problem.l) continue;
+    copied.set_extra(kPersistentKnob.name, 1);
+    add_depths(copied, problem, target, configs);
+  }
 }
 
 class WgmmaFamily final : public Family {
@@ -110,7 +138,7 @@ class WgmmaFamily final : public Family {
   [[nodiscard]] std::string_view name() const override { return "wgmma"; }
   [[nodiscard]] bool serves(const Target& target) const override { return target.version == 90; }
   [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override {
-    static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob, kFeedersKnob};
+    static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob, kFeedersKnob, kTmaKnob, kPersistentKnob};
     return kKnobs;
   }
 
@@ -121,8 +149,8 @@ class WgmmaFamily final : public Family {
     }
     if (config.waves_n % 4 != 0) return "waves along N must be whole warpgroups of 4";
     if (config.waves() + feeder_warps(config) > 32) return "with its feeders it has more than 32 waves";
-    if (config.separate && config.extra(kFeedersKnob.name) != 0) return "feeders is for quant=fused";
     if (auto why = why_geometry_illegal(variant)) return why;
+    if (auto why = why_feeding_illegal(variant)) return why;
     if (auto why = why_ring_illegal(variant)) return why;
     const Registers registers = share_registers(variant);
     if (registers.needed > registers.math) return "its accumulators would spill; use a smaller tile or fewer waves";
@@ -167,6 +195,8 @@ class WgmmaFamily final : public Family {
     const Geometry geometry(variant);
     Resources needs = common_resources(variant);
     needs.threads += 32 * feeder_warps(variant.config);
+    needs.persistent = is_persistent(variant.config);
+    needs.maps_activations = is_mapped(variant.config);
     needs.prepare_threads = 4 * kPrepareTokens;
     needs.prepare_groups = geometry.steps * ceil_div(variant.config.tile_m, kPrepareTokens);
     needs.prepared_bytes = geometry.steps * geometry.image_bytes;
@@ -177,7 +207,8 @@ class WgmmaFamily final : public Family {
     const Registers registers = share_registers(variant);
     emit_geometry(variant, source);
     emit_instruction(variant.config.tile_m, source);
-    source.constant("kFeederWarps", feeder_warps(variant.config))
+    source.macro("MAPPED", is_mapped(variant.config) ? "1" : "0")
+        .constant("kFeederWarps", feeder_warps(variant.config))
         .constant("kMathRegisters", registers.math == registers.at_launch ? 0 : registers.math)
         .constant("kPrepareTokens", kPrepareTokens)
         .constant("kFeederRegisters", registers.feeder)
