@@ -28,13 +28,15 @@ class Reduction {
         verdict_(reinterpret_cast<u32*>(shared + kVerdictOffset)),
         arrivals_{shared_address(shared + kSumsBarrierOffset)} {
     if constexpr (kRanks > 1) {
-      if (thread_id() == 0) {
-        arrivals_.initialise(1);
-        arrivals_.arrive_and_expect(owned_fragments() * kParts * 4 * kTokens * sizeof(Quad));
-      }
+      if (thread_id() == 0) arrivals_.initialise(1);
       // Sums with a place of their own can be sent as soon as every peer has come this far.
       if constexpr (!kOverwritesOperands) cluster_arrive();
     }
+  }
+
+  // Threads that hold no sums call this instead, so that the others need not wait for their exit.
+  DEVICE void stand_aside() {
+    if constexpr (kRanks > 1) cluster_arrive();
   }
 
   METHOD void finish(const Accumulators (&sums)[kRowGroups], int wave_n, int wave_k, const Epilogue& epilogue) const {
@@ -87,6 +89,7 @@ class Reduction {
 
   METHOD void wait_for_deposits() const {
     if constexpr (kRanks > 1) {
+      if (thread_id() == 0) arrivals_.arrive_and_expect(owned_fragments() * kParts * 4 * kTokens * sizeof(Quad));
       arrivals_.wait(0);
     } else {
       sync_first_threads<kMathThreads>();

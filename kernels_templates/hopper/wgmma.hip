@@ -208,6 +208,7 @@ DEVICE void run_warps(const KernelArguments& args, const TensorMap* map) {
 
   if (warp_id() >= kMathWarps) {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
+    Reduction::stand_aside();
     if constexpr (kSeparate || kMapped) {
       feed_by_copy_engine(walk, map, slice, ring);
     } else {
