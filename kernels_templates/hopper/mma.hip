@@ -2,7 +2,6 @@
 // All warps convert kTileK values of each token once. Then each streams its own weights past them with mma.sync,
 // and meets no barrier until the next kTileK values or the end.
 #include "hopper/activations.hip"
-#include "hopper/reduce.hip"
 #include "hopper/weight_stream.hip"
 
 constexpr int kHeldSteps = kTileK / kStepK;
@@ -41,16 +40,30 @@ struct HeldRows {
   }
 };
 
-// Chunks 4 * half to 4 * half + 3 of eight tokens. A tile of fewer tokens repeats them.
-DEVICE Words<4> load_tokens(u8* plane, int token_group, int atom, int half) {
-  const u32 token = (8 * token_group + lane_id() % 8) % kTileM;
-  Words<4> chunks;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(chunks[0]), "=r"(chunks[1]), "=r"(chunks[2]), "=r"(chunks[3])
-               : "r"(shared_address(plane + image_offset(token, atom, 4 * half + lane_id() / 8)))
-               : "memory");
-  return chunks;
-}
+// A lane's view of a step's image. A tile of fewer than eight tokens repeats them.
+class TokenReader {
+ public:
+  METHOD explicit TokenReader(u8* image) {
+    UNROLL for (int half = 0; half < 2; ++half) {
+      places_[half] = kept(shared_address(image) + image_offset(lane_id() % 8 % kTileM, 0, 4 * half + lane_id() / 8));
+    }
+  }
+
+  // Chunks 4 * half to 4 * half + 3 of eight tokens. Atoms are counted on through the planes.
+  METHOD Words<4> load(int token_group, int atom, int half) const {
+    Words<4> chunks;
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(chunks[0]), "=r"(chunks[1]), "=r"(chunks[2]), "=r"(chunks[3])
+                 : "r"(places_[half] + atom * kAtomBytes + token_group * 8 * 128)
+                 : "memory");
+    return chunks;
+  }
+
+  METHOD void advance(int steps) { UNROLL for (int half = 0; half < 2; ++half) places_[half] += steps * kImageBytes; }
+
+ private:
+  u32 places_[2];
+};
 
 #define MMA_SYNC(type)                                                       \
   asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
@@ -66,14 +79,15 @@ DEVICE void mma(float* sums, const Words<4>& weights, u32 tokens_low, u32 tokens
   }
 }
 
-DEVICE void multiply_step(const LaneWeights (&weights)[kRowGroups], u8* image, Accumulators (&sums)[kRowGroups]) {
-  const bool excess = has_excess(weights);
+template <bool kExcess>
+DEVICE void multiply_step(const LaneWeights (&weights)[kRowGroups], const TokenReader& image,
+                          Accumulators (&sums)[kRowGroups]) {
   UNROLL for (int half = 0; half < 2; ++half) {
     WideWord wide[kRowGroups][2];
-    widen(weights, 2 * half, excess, wide);
+    widen<kExcess>(weights, 2 * half, wide);
     UNROLL for (int atom = 0; atom < 2 * kPlanes; ++atom) {
       UNROLL for (int tokens = 0; tokens < kTokenGroups; ++tokens) {
-        const Words<4> chunks = load_tokens(image + atom / 2 * kPlaneBytes, tokens, atom % 2, half);
+        const Words<4> chunks = image.load(tokens, atom, half);
         UNROLL for (int word = 0; word < 2; ++word) {
           UNROLL for (int group = 0; group < kRowGroups; ++group) {
             mma(sums[group] + 4 * tokens, wide[group][word].operand[atom % 2], chunks[2 * word], chunks[2 * word + 1]);
@@ -108,11 +122,17 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) 
   while (true) {
     held.convert(shared);
     __syncthreads();
+    TokenReader image(shared + wave_k * kImageBytes);
 #pragma unroll 1
     for (int step = held.steps.begin + wave_k; step < held.steps.end; step += kWavesK) {
       LaneWeights weights[kRowGroups];
       stream.next(weights);
-      multiply_step(weights, shared + (step - held.steps.begin) * kImageBytes, sums);
+      if (__builtin_expect(has_excess(weights), 0)) {
+        multiply_step<true>(weights, image, sums);
+      } else {
+        multiply_step<false>(weights, image, sums);
+      }
+      image.advance(kWavesK);
     }
     if (kHoldsWholeSlice || held.steps.end == slice.end) break;
     __syncthreads();

@@ -16,8 +16,9 @@ extern "C" __global__ void __launch_bounds__(4 * kPrepareTokens) fp4jit_prepare(
   const EightRows<kLandedAtomBytes> tokens(args, tile, step, own_token);
   u8* const image = prepared_image(args, tile, step);
   if constexpr (kOverlap != 0) {
-    wait_for_predecessor(tokens.first_addresses() | bits_of(image));
+    // The product takes longer to launch than this kernel to run, and waits for it in turn.
     let_successor_start();
+    wait_for_predecessor(tokens.first_addresses() | bits_of(image));
   }
   tokens.request(landed - first_token * 128);
   commit_copies();

@@ -14,6 +14,9 @@ DEVICE u32 kept(u32 value) { return __shfl_sync(kAllLanes, value, lane_id()); }
 
 DEVICE u32 shared_address(const void* pointer) { return static_cast<u32>(__cvta_generic_to_shared(pointer)); }
 
+// Likewise for a place in shared memory.
+DEVICE u8* kept(u8* place) { return static_cast<u8*>(__cvta_shared_to_generic(kept(shared_address(place)))); }
+
 // In a cluster this address comes from a slow special register; the broadcast keeps that read out of loops.
 DEVICE u8* dynamic_shared_memory() {
   extern __shared__ __align__(1024) u8 memory[];
@@ -29,6 +32,13 @@ DEVICE T& at(u8* address) {
 DEVICE u32 select_bits(u32 mask, u32 ones, u32 zeros) {
   u32 result;
   asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(result) : "r"(ones), "r"(zeros), "r"(mask));
+  return result;
+}
+
+// As __byte_perm, which would first mask a selector that is not a constant.
+DEVICE u32 pick_bytes(u32 low, u32 high, u32 selector) {
+  u32 result;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
   return result;
 }
 
@@ -85,6 +95,20 @@ DEVICE u32 bf16_lesser_magnitude(u32 a, u32 b) {
   return result;
 }
 
+// ---- Stores
+
+// Of `value`'s first 2, 4 or 8 bytes. For an `if`, the compiler would branch around each store.
+template <int kBytes>
+DEVICE void store_if(bool wanted, u8* address, u32 value, u32 next_word = 0) {
+#define STORE_IF(type, operands)                                                                           \
+  asm volatile("{.reg .pred wanted; setp.ne.u32 wanted, %0, 0; @wanted st.global." type " [%1], " operands \
+               ";}" ::"r"(u32{wanted}),                                                                    \
+               "l"(address), "r"(value), "r"(next_word))
+  if constexpr (kBytes == 2) STORE_IF("b16", "%2");
+  if constexpr (kBytes == 4) STORE_IF("b32", "%2");
+  if constexpr (kBytes == 8) STORE_IF("v2.b32", "{%2, %3}");
+}
+
 // ---- Asynchronous copies from global to shared memory, waited for in order
 
 template <int kBytes>
@@ -122,8 +146,10 @@ DEVICE void sync_first_threads() {
 }
 
 // sm_90. The cluster barrier orders no memory but barriers' initial values; a release would cost a chip-wide fence.
+DEVICE void show_new_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
 DEVICE void cluster_arrive() {
-  asm volatile("fence.mbarrier_init.release.cluster; barrier.cluster.arrive.relaxed;" ::: "memory");
+  show_new_barriers();
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 

@@ -1,13 +1,14 @@
-// From the warps' accumulators to the output. Sums are added in a fixed order: by slice, then by warp.
-// A fragment is 8 tokens by 16 rows, one Quad a lane; fragments are numbered along the rows first. In a cluster each
-// workgroup owns a stretch of them, and the others send their share of it straight into the owner's shared memory.
+// From the warps' accumulators to the output, for any tile and any split. Sums are added in a fixed order: by slice,
+// then by warp. A fragment is 8 tokens by 16 rows, one Quad a lane; fragments are numbered along the rows first. In a
+// cluster each workgroup owns a stretch of them, and the others send their share of it straight into the owner's shared
+// memory.
 #pragma once
 #include "common/split_k.hip"
-#include "hopper/store.hip"
+#include "hopper/meeting.hip"
 
 class Reduction {
-  static constexpr u32 kRanks = CLUSTER_SIZE;
-  static constexpr u32 kParts = kRanks * kWavesK;
+  static constexpr u32 kRanks = Meeting::kRanks;
+  static constexpr u32 kParts = Meeting::kParts;
   static constexpr u32 kFragmentsAcross = kTileN / 16;
   static constexpr u32 kFragments = kFragmentsAcross * kTokenGroups;
   static constexpr u32 kOwned = ceil_div(kFragments, kRanks);
@@ -15,38 +16,17 @@ class Reduction {
   static constexpr u32 kTokens = lesser(kTileM, 8);  // of a fragment
   // Neighbouring threads finish one token of this many fragments, which makes the stores long.
   static constexpr u32 kRun = kOwned % 8 == 0 ? 8 : kOwned % 4 == 0 ? 4 : kOwned % 2 == 0 ? 2 : 1;
-  // Sums that are too large for a place of their own overwrite the operands.
-  static constexpr bool kOverwritesOperands = kSumsOffset == 0;
-  static_assert(kPersistent || kSumsOffset + kParts * kOwnedQuads * sizeof(Quad) <= kControlOffset);
+  static_assert(kParts * kOwnedQuads <= Meeting::kRoom);
 
  public:
   // Every math thread makes one, at the start.
   METHOD Reduction(const KernelArguments& args, const Tile& tile, u8* shared)
-      : args_(args),
-        tile_(tile),
-        quads_(reinterpret_cast<Quad*>(shared + kSumsOffset)),
-        verdict_(reinterpret_cast<u32*>(shared + kVerdictOffset)),
-        arrivals_{shared_address(shared + kSumsBarrierOffset)} {
-    if constexpr (kRanks > 1) {
-      if (thread_id() == 0) arrivals_.initialise(1);
-      // Sums with a place of their own can be sent as soon as every peer has come this far.
-      if constexpr (!kOverwritesOperands) cluster_arrive();
-    }
-  }
-
-  // Threads that hold no sums call this instead, so that the others need not wait for their exit.
-  DEVICE void stand_aside() {
-    if constexpr (kRanks > 1) cluster_arrive();
-  }
+      : args_(args), tile_(tile), meeting_(shared), verdict_(reinterpret_cast<u32*>(shared + kVerdictOffset)) {}
 
   METHOD void finish(const Accumulators (&sums)[kRowGroups], int wave_n, int wave_k, const Epilogue& epilogue) const {
-    if constexpr (kStoresDirectly) {
-      store_directly(args_, epilogue, sums, tile_.m, tile_.n + wave_n * 16 * kRowGroups);
-      return;
-    }
-    wait_for_room();
+    Meeting::wait_for_room();
     deposit(sums, wave_n, wave_k);
-    wait_for_deposits();
+    meeting_.wait_for(owned_fragments() * kParts * 4 * kTokens);
 
     if constexpr (kSplitK == kRanks) {
       write_outputs(epilogue, [&](const Output& output) { return add_parts(output); });
@@ -68,7 +48,7 @@ class Reduction {
     METHOD int in_tile() const { return (token * kTileN + n) / 4; }
   };
 
-  METHOD u32 rank() const { return kRanks > 1 ? tile_.slice : 0; }
+  METHOD u32 rank() const { return Meeting::rank_of(tile_); }
   METHOD u32 owned_fragments() const {
     return kFragments % kRanks == 0 ? kOwned : greater(0, lesser(kOwned, kFragments - rank() * kOwned));
   }
@@ -76,24 +56,6 @@ class Reduction {
   // Swizzled, so that neither eight tokens of one quad nor eight quads of one token meet a bank conflict.
   DEVICE u32 place_of(u32 owned_fragment, u32 quad, u32 token) {
     return owned_fragment * 32 + quad * 8 + (token ^ quad ^ owned_fragment % 2 * 4);
-  }
-
-  DEVICE void wait_for_room() {
-    if constexpr (kRanks > 1) {
-      if constexpr (kOverwritesOperands) cluster_arrive();
-      cluster_wait();
-    } else if constexpr (kOverwritesOperands) {
-      sync_first_threads<kMathThreads>();
-    }
-  }
-
-  METHOD void wait_for_deposits() const {
-    if constexpr (kRanks > 1) {
-      if (thread_id() == 0) arrivals_.arrive_and_expect(owned_fragments() * kParts * 4 * kTokens * sizeof(Quad));
-      arrivals_.wait(0);
-    } else {
-      sync_first_threads<kMathThreads>();
-    }
   }
 
   // Lanes g and g + 1 trade a token, and each ends up with four adjacent rows of one.
@@ -105,7 +67,7 @@ class Reduction {
   }
 
   METHOD void deposit(const Accumulators (&sums)[kRowGroups], int wave_n, int wave_k) const {
-    Quad* const part = quads_ + (rank() * kWavesK + wave_k) * kOwnedQuads;
+    Quad* const part = meeting_.quads() + (rank() * kWavesK + wave_k) * kOwnedQuads;
     const u32 token = lane_id() % 4 * 2 + lane_id() / 4 % 2;
     UNROLL for (int group = 0; group < kRowGroups; ++group) {
       UNROLL for (int tokens = 0; tokens < kTokenGroups; ++tokens) {
@@ -113,19 +75,14 @@ class Reduction {
         const u32 fragment =
             tokens * kFragmentsAcross + static_cast<u32>(wave_n * kRowGroups + group) % kFragmentsAcross;
         if (token >= kTokens) continue;
-        Quad* const place = part + place_of(fragment % kOwned, lane_id() / 8, token);
-        if constexpr (kRanks > 1) {
-          send_to_peer(place, arrivals_, fragment / kOwned, quad.value);
-        } else {
-          *place = quad;
-        }
+        meeting_.leave(fragment / kOwned, part + place_of(fragment % kOwned, lane_id() / 8, token), quad);
       }
     }
   }
 
   METHOD Quad add_parts(const Output& output) const {
-    Quad total = quads_[output.place];
-    UNROLL for (u32 part = 1; part < kParts; ++part) total += quads_[part * kOwnedQuads + output.place];
+    Quad total = meeting_.quads()[output.place];
+    UNROLL for (u32 part = 1; part < kParts; ++part) total += meeting_.quads()[part * kOwnedQuads + output.place];
     return total;
   }
 
@@ -161,7 +118,6 @@ class Reduction {
 
   const KernelArguments& args_;
   const Tile& tile_;
-  Quad* quads_;
+  Meeting meeting_;
   u32* verdict_;
-  Barrier arrivals_;
 };

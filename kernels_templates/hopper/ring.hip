@@ -3,8 +3,6 @@
 #pragma once
 #include "hopper/activations.hip"
 
-constexpr bool kMapped = MAPPED;
-
 // Tells the copy engine where A lies. The driver fills it in.
 struct alignas(64) TensorMap {
   u64 opaque[16];
@@ -38,11 +36,14 @@ class ActivationRing {
 
   // The whole workgroup calls this.
   METHOD void initialise() const {
-    if (thread_id() < kSlots) {
-      full(Slot(thread_id())).initialise(kSeparate || kMapped ? 1 : kTokenGroups);
-      empty(Slot(thread_id())).initialise(kWavesN);
-      show_to_tensor_cores();
+    // The lanes of one warp would do this one after another.
+#pragma unroll 1
+    for (u32 index = warp_id(); index < kSlots; index += kMathWarps + kFeederWarps) {
+      if (lane_id() != 0) continue;
+      full(Slot(index)).initialise(kSeparate || kMapped ? 1 : kTokenGroups);
+      if constexpr (!kHoldsWholeSlice) empty(Slot(index)).initialise(kWavesN);
     }
+    show_new_barriers();
     __syncthreads();
   }
 
@@ -91,7 +92,7 @@ class ActivationRing {
   METHOD Barrier full(Slot slot) const { return {barriers_ + slot.index * 16}; }
   METHOD Barrier empty(Slot slot) const { return {full(slot).address + 8}; }
 
-  // wgmma and the copy engine do not see ordinary stores without this.
+  // wgmma does not see ordinary stores without this.
   DEVICE void show_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
   u8* images_;

@@ -2,8 +2,8 @@
 // cores and tokens their narrow side. Lane 4g + t of a warp multiplies values 32t to 32t + 31 of the step, for rows
 // 2g and 2g + 1 of each group of 16 rows. A sum may take its terms in any order, so the activations are stored in the
 // order in which those values widen most cheaply.
-// The generator adds: CLUSTER_SIZE, kOverlap, kPersistent, and the places in shared memory kSumsOffset and
-// kControlOffset.
+// The generator adds CLUSTER_SIZE, MAPPED, kOverlap, kPersistent, and the places in shared memory kSumsOffset and
+// kControlOffset. It also chooses the Reduction, from exchange.hip or reduce.hip.
 #pragma once
 #include "common/operands.hip"
 #include "hopper/ptx.hip"
@@ -16,6 +16,10 @@ constexpr int kMathWarps = kWavesN * kWavesK;
 constexpr int kMathThreads = 32 * kMathWarps;
 constexpr int kScalesPer32 = 32 / block_size(kFormat);
 constexpr int kBand = 8;
+constexpr bool kMapped = MAPPED;  // the copy engine brings A as it is
+
+// Of one row group: for each token group, rows 2g and 2g + 1 by tokens 2t and 2t + 1.
+using Accumulators = float[4 * kTokenGroups];
 
 // The small things at the end of shared memory.
 constexpr int kVerdictOffset = kControlOffset;

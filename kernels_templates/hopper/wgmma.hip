@@ -1,9 +1,9 @@
 // The family `wgmma` (sm_90), for tiles of many tokens. Feeder warps keep a ring of activation images full: they
 // convert A themselves, or fetch what fp4jit_prepare has converted once for all tiles. Math warps stream their own
 // weights, and widen the next 64 values while the tensor cores multiply the last.
-// The generator adds kFeederWarps, kMathRegisters, kFeederRegisters, MAPPED and the WGMMA_ macros, which depend on
+// The generator adds kFeederWarps, kMathRegisters, kFeederRegisters and the WGMMA_ macros, which depend on
 // kTileM.
-#include "hopper/reduce.hip"
+#include "hopper/meeting.hip"
 #include "hopper/ring.hip"
 #include "hopper/weight_stream.hip"
 #include "hopper/widen_in_order.hip"
@@ -94,10 +94,14 @@ DEVICE void feed_converting(const KernelArguments& args, const Tile& tile, Range
                : WGMMA_SUMS(sums)                                                                                   \
                : "r"(weights[0]), "r"(weights[1]), "r"(weights[2]), "r"(weights[3]), "l"(descriptor))
 
-DEVICE void wgmma(Accumulators& sums, const Words<4>& weights, u32 tokens_address_over_16) {
+// How wgmma finds an image. Its low bits are the address, in units of 16 bytes.
+DEVICE u64 descriptor_of(const u8* image) {
   constexpr u64 kSwizzle128 = u64{1} << 62;
   constexpr u64 kEightTokensApart = u64{8 * 128 / 16} << 32;
-  const u64 descriptor = kSwizzle128 | kEightTokensApart | tokens_address_over_16;
+  return kSwizzle128 | kEightTokensApart | (shared_address(image) & 0x3FFFF) / 16;
+}
+
+DEVICE void wgmma(Accumulators& sums, const Words<4>& weights, u64 descriptor) {
   if constexpr (kOperandType == DType::bf16) {
     WGMMA("bf16");
   } else {
@@ -117,9 +121,19 @@ DEVICE void pin(Accumulators (&sums)[kRowGroups]) {
   }
 }
 
+// Two batches a step at least: a lone one would be widened into the registers that the tensor cores are reading.
 constexpr int kBatchWords = 2;
 
-DEVICE void start_batch(Accumulators& sums, WideWord (&wide)[kBatchWords], u32 image_address_over_16, int first_word) {
+template <bool kExcess>
+DEVICE void widen_batch(const LaneWeights& weights, int first_word, WideWord (&wide)[1][kBatchWords]) {
+  if constexpr (kMapped) {
+    widen_in_order<kExcess>(weights, first_word, wide[0]);
+  } else {
+    widen<kExcess>(&weights, first_word, wide);
+  }
+}
+
+DEVICE void start_batch(Accumulators& sums, WideWord (&wide)[kBatchWords], u64 image, int first_word) {
   UNROLL for (int i = 0; i < 8 * kBatchWords;
               ++i) asm volatile("" : "+r"(wide[i / 8].operand[i / 4 % 2][i % 4])::"memory");
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -127,7 +141,7 @@ DEVICE void start_batch(Accumulators& sums, WideWord (&wide)[kBatchWords], u32 i
     UNROLL for (int atom = 0; atom < 2 * kPlanes; ++atom) {
       const int block = first_word + word;
       const int offset = kMapped ? block / 2 * kAtomBytes + block % 2 * 64 + atom * 32 : atom * kAtomBytes + block * 32;
-      wgmma(sums, wide[word].operand[atom % 2], image_address_over_16 + offset / 16);
+      wgmma(sums, wide[word].operand[atom % 2], image + offset / 16);
     }
   }
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
@@ -140,17 +154,18 @@ DEVICE void multiply(WeightStream& stream, const ActivationRing& ring, Slot& slo
 #pragma unroll 1
   for (int step = wave_k; step < steps; step += kWavesK) {
     LaneWeights weights[kRowGroups];
-    stream.next<kMapped>(weights);
+    stream.next(weights);
     const bool excess = has_excess(weights);
-    const u32 image = (shared_address(ring.image(slot)) & 0x3FFFF) / 16;
+    const u64 image = descriptor_of(ring.image(slot));
     UNROLL for (int batch = 0; batch < 4 / kBatchWords * kRowGroups; ++batch) {
       const int group = batch % kRowGroups;
       const int first_word = batch / kRowGroups * kBatchWords;
       WideWord wide[1][kBatchWords];
-      if constexpr (kMapped) {
-        widen_in_order(weights[group], first_word, excess, wide[0]);
+      // Warps can differ here, but all four must come to the same wgmma.
+      if (__builtin_expect(excess, 0)) {
+        widen_batch<true>(weights[group], first_word, wide);
       } else {
-        widen(weights + group, first_word, excess, wide);
+        widen_batch<false>(weights[group], first_word, wide);
       }
       if (batch == 0) ring.wait_until_full(slot);
       start_batch(sums[group], wide[0], image, first_word);
@@ -176,11 +191,8 @@ DEVICE void compute(TileWalk walk, Range slice, const ActivationRing& ring, u8* 
   Tile tile = walk.tile;
   const Reduction reduction(args, tile, shared);
   WeightStream stream = stream_of(tile);
-  // After fp4jit_prepare the weights need not wait: it does not write them, and it lets this kernel start
-  // only when all earlier work is complete.
-  if constexpr (!kSeparate) before_first_access(stream.first_addresses());
+  before_first_access(stream.first_addresses());
   stream.fill();
-  if constexpr (kSeparate) before_first_access(bits_of(args.c));
   const Epilogue epilogue(args, tile.batch, kSumScale);
 
   Slot slot(wave_k);
@@ -208,7 +220,7 @@ DEVICE void run_warps(const KernelArguments& args, const TensorMap* map) {
 
   if (warp_id() >= kMathWarps) {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
-    Reduction::stand_aside();
+    Meeting::stand_aside();
     if constexpr (kSeparate || kMapped) {
       feed_by_copy_engine(walk, map, slice, ring);
     } else {

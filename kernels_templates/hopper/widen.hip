@@ -48,9 +48,10 @@ DEVICE u32 e4m3_pair_to_fp16(u32 bytes) {
 }
 
 // The factor for the first (0) or second (1) 16 of 32 values, from their one E8M0 or two E4M3 bytes.
+template <bool kExcess>
 DEVICE u32 scale_factor(u32 bytes, int half) {
   if constexpr (kFormat == Format::mxfp4) {
-    return lesser(bytes, kLargestSingleFactor) * 0x00800080 + 0x3F003F00;
+    return (kExcess ? lesser(bytes, kLargestSingleFactor) : bytes) * 0x00800080 + 0x3F003F00;
   } else if constexpr (kOperandType == DType::fp16) {
     return broadcast_half(multiply_pair<DType::fp16>(e4m3_pair_to_fp16(bytes), 0x58005800), half);
   } else {
@@ -63,7 +64,7 @@ DEVICE u32 scale_factor(u32 bytes, int half) {
 
 DEVICE Words<4> widen_word(u32 codes, u32 scale_byte) {
   Words<4> pairs = place_codes(codes);
-  scale_pairs(pairs, scale_factor(scale_byte, 0));
+  scale_pairs(pairs, scale_factor<true>(scale_byte, 0));
   if constexpr (kFormat == Format::mxfp4) scale_pairs(pairs, excess_factor(scale_byte));
   return pairs;
 }
@@ -94,21 +95,16 @@ struct WideWord {
 };
 
 // Widens kWords words from `first_word` of each of kGroups row groups.
-template <int kGroups, int kWords>
-DEVICE void widen(const LaneWeights* weights, int first_word, bool excess, WideWord (&wide)[kGroups][kWords]) {
+template <bool kExcess, int kGroups, int kWords>
+DEVICE void widen(const LaneWeights* weights, int first_word, WideWord (&wide)[kGroups][kWords]) {
   UNROLL for (int group = 0; group < kGroups; ++group) {
     UNROLL for (int row = 0; row < 2; ++row) {
       UNROLL for (int word = 0; word < kWords; ++word) {
         const Words<4> placed = place_codes(weights[group].codes[row][first_word + word]);
         UNROLL for (int j = 0; j < 4; ++j) wide[group][word].pair(row, j) = placed[j];
-        wide[group][word].scale_row(row, scale_factor(weights[group].scales[row], (first_word + word) / 2));
+        wide[group][word].scale_row(row, scale_factor<kExcess>(weights[group].scales[row], (first_word + word) / 2));
+        if constexpr (kExcess) wide[group][word].scale_row(row, excess_factor(weights[group].scales[row]));
       }
-    }
-  }
-  if (__builtin_expect(excess, 0)) {
-    UNROLL for (int i = 0; i < 2 * kGroups * kWords; ++i) {
-      const int group = i / (2 * kWords);
-      wide[group][i / 2 % kWords].scale_row(i % 2, excess_factor(weights[group].scales[i % 2]));
     }
   }
 }

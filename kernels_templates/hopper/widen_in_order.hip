@@ -16,8 +16,8 @@ DEVICE void scale_operand(Words<4>& operand, u32 factors) {
 }
 
 // Widens kBlocks blocks of 32 from `first_block`. Operand h of a block holds its values from 16h.
-template <int kBlocks>
-DEVICE void widen_in_order(const LaneWeights& weights, int first_block, bool excess, WideWord (&wide)[kBlocks]) {
+template <bool kExcess, int kBlocks>
+DEVICE void widen_in_order(const LaneWeights& weights, int first_block, WideWord (&wide)[kBlocks]) {
   UNROLL for (int i = 0; i < kBlocks; ++i) {
     const int block = first_block + i;
     const u32 low_codes = select_bits(0x0F0F0F0F, weights.codes[0][block], weights.codes[1][block] << 4);
@@ -25,14 +25,12 @@ DEVICE void widen_in_order(const LaneWeights& weights, int first_block, bool exc
     u32 factors = 0;
     UNROLL for (int half = 0; half < 2; ++half) {
       if (half == 0 || kFormat == Format::nvfp4)
-        factors = factors_of_block(weights, block, [&](u32 bytes) { return scale_factor(bytes, half); });
+        factors = factors_of_block(weights, block, [&](u32 bytes) { return scale_factor<kExcess>(bytes, half); });
       wide[i].operand[half] = place_codes(__byte_perm(low_codes, high_codes, half == 0 ? 0x5410 : 0x7632));
       scale_operand(wide[i].operand[half], factors);
     }
-  }
-  if (__builtin_expect(excess, 0)) {
-    UNROLL for (int i = 0; i < kBlocks; ++i) {
-      const u32 factors = factors_of_block(weights, first_block + i, [](u32 byte) { return excess_factor(byte); });
+    if constexpr (kExcess) {
+      factors = factors_of_block(weights, block, [](u32 byte) { return excess_factor(byte); });
       UNROLL for (int half = 0; half < 2; ++half) scale_operand(wide[i].operand[half], factors);
     }
   }

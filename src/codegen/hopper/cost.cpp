@@ -12,29 +12,45 @@ namespace {
 
 // Nanoseconds, fitted to tuning runs on an H100. A fragment is one step of 16 rows; a job is one step of 8 tokens.
 struct Prices {
-  double launch = 1200;
-  double no_overlap = 1100;
-  double late_overlap = 250;
-  double prepare = 900;
-  double prepare_job = 0.8;
-  double round = 740;
-  double memory_latency = 320;
-  double unit_kilobyte = 22;    // of weights, through one multiprocessor
-  double cached_kilobyte = 18;  // of activations
-  double ring_kilobyte = 17;    // deep rings start slowly, and take the cache that scales would hit
-  double widen = 35;            // a fragment, on one scheduler
-  double warp_turn = 46;        // a step's overhead, likewise
-  double mma_tokens = 30;       // a fragment by 8 tokens
-  double wgmma_tokens = 22;
-  double copy_job = 50;
-  double convert_job = 70;
-  double feeder_job = 140;
-  double stalls = 1.3;  // a lone warp takes this much longer than its instructions
-  double reload = 920;
-  double cluster = 44;
+  double launch = 1500;
+  double no_overlap = 820;
+  double late_overlap = 230;
+  double crowded_overlap = 0.01;  // the share lost where an early successor piles onto a few multiprocessors
+  double prepare = 1000;
+  double prepare_job = 0.28;
+  double round = 1800;
+  double persistent_round = 720;
+  double warp = 2;
+  double memory_latency = 610;
+  double image_latency = 180;
+  double unit_kilobyte = 27;     // of weights, through one multiprocessor
+  double cached_kilobyte = 3;    // of activations, likewise
+  double chip_kilobyte = 0.034;  // of both, from the cache
+  double ring_kilobyte = 12;     // deep rings start slowly, and take the cache that scales would hit
+  double widen = 54;             // a fragment, on one scheduler
+  double regroup = 52;           // more for each, beside a tensor map
+  double warp_turn = 6.2;        // a step's overhead, likewise
+  double ring_turn = 15;
+  double mma_tokens = 20;      // a fragment by 8 tokens
+  double mma_load = 12;        // a step by 8 tokens
+  double wgmma_issue = 48;     // a fragment
+  double wgmma_overlap = 7.4;  // what a fragment by 8 tokens keeps from other instructions
+  double wgmma_tokens = 19;
+  double copy_job = 38;
+  double convert_job = 53;
+  double unpack_job = 110;
+  double feeder_job = 350;
+  double stalls = 0.7;  // a lone warp takes this much longer than its instructions
+  double reload = 1300;
+  double cluster = 50;
+  double cluster_rank = 1.5;
   double hand_off = 2600;
-  double sum_fragment = 5.7;
-  double sent_fragment = 8.1;
+  double room = 37;
+  double stored_fragment = 2;
+  double exchanged_fragment = 3;
+  double sum_fragment = 6;
+  double sent_fragment = 21;
+  double handed_fragment = 8;
 };
 constexpr Prices kPrices;
 
@@ -56,27 +72,31 @@ class Model {
     // A cluster stays within one group of multiprocessors, which leaves some of them over.
     const int units = geometry_.cluster_size > 2 ? target.compute_units * 10 / 11 : target.compute_units;
     per_unit_ = static_cast<double>(ceil_div(variant.workgroups(), std::max(units, 1)));
-    resident_ = std::clamp(static_cast<double>(fit), 1.0, per_unit_);
+    resident_ = config_.extra(kPersistentKnob.name) != 0 ? 1 : std::clamp(static_cast<double>(fit), 1.0, per_unit_);
+    has_room_ = static_cast<double>(fit) > per_unit_;
     rounds_ = std::ceil(per_unit_ / resident_);
     turns_ = static_cast<double>(ceil_div(geometry_.slice_steps, config_.waves_k));
     jobs_ = geometry_.slice_steps * config_.tile_m / 8.0;
   }
 
   [[nodiscard]] double total() const {
-    const double main_loop =
-        overlapped({memory(), widening() + 0.5 * multiplying(), multiplying(), feeding(), waiting()});
-    return launching() + (config_.extra(kPersistentKnob.name) != 0 ? 1 : rounds_) * kPrices.round + converting() +
-           main_loop + finishing();
+    const double main_loop = overlapped({memory(), issuing(), multiplying(), feeding(), waiting()});
+    const bool crowds = config_.extra(kOverlapKnob.name) == 1 && has_room_;
+    return launching() + converting() + main_loop * (crowds ? 1 + kPrices.crowded_overlap : 1) + finishing();
   }
 
  private:
+  [[nodiscard]] bool mapped() const { return config_.extra(kTmaKnob.name) != 0; }
+  [[nodiscard]] bool converts() const { return !config_.separate && !mapped(); }
   [[nodiscard]] double warps_per_scheduler() const { return std::ceil(config_.waves() * resident_ / 4); }
   [[nodiscard]] double stall_factor() const { return 1 + kPrices.stalls / warps_per_scheduler(); }
   // Steps of one warp that the busiest scheduler issues.
   [[nodiscard]] double scheduled_turns() const { return per_unit_ / resident_ * warps_per_scheduler() * turns_; }
   [[nodiscard]] double image_kilobytes() const { return per_unit_ * jobs_ * geometry_.planes * 2; }
   [[nodiscard]] double job() const {
-    return kPrices.copy_job + (activation_of(variant_.problem) == Activation::wide ? 0 : kPrices.convert_job);
+    const Activation activation = activation_of(variant_.problem);
+    if (activation == Activation::wide) return kPrices.copy_job;
+    return kPrices.copy_job + (activation == Activation::packed ? kPrices.unpack_job : kPrices.convert_job);
   }
 
   [[nodiscard]] double launching() const {
@@ -85,10 +105,12 @@ class Model {
     const auto all_jobs =
         static_cast<double>(variant_.tiles_m() * variant_.problem.l * geometry_.steps * geometry_.token_groups);
     const double ring_kilobytes = resident_ * config_.waves() * config_.stages * geometry_.row_groups;
+    const double round = config_.extra(kPersistentKnob.name) != 0 ? kPrices.persistent_round : kPrices.round;
     return kPrices.launch + (overlap == 0 ? launches * kPrices.no_overlap : 0) +
            (overlap >= 2 ? kPrices.late_overlap : 0) +
            (config_.separate ? kPrices.prepare + all_jobs * kPrices.prepare_job : 0) +
-           ring_kilobytes * kPrices.ring_kilobyte;
+           ring_kilobytes * kPrices.ring_kilobyte + (rounds_ - 1) * round +
+           per_unit_ * (config_.waves() + engine_.feeder_warps) * kPrices.warp;
   }
 
   [[nodiscard]] double memory() const {
@@ -96,43 +118,60 @@ class Model {
     const double bytes_per_value = 0.5 + 1.0 / block_size(format_of(problem.op));
     const double chip =
         static_cast<double>(problem.l * problem.n * problem.k) * bytes_per_value * 1000 / variant_.target.bytes_per_us;
-    const double kilobytes = per_unit_ * config_.tile_n * geometry_.slice_steps * kStepK * bytes_per_value / 1024;
-    return std::max(chip, kilobytes * kPrices.unit_kilobyte +
-                              (engine_.warpgroup ? image_kilobytes() * kPrices.cached_kilobyte : 0));
+    const double weights = per_unit_ * config_.tile_n * geometry_.slice_steps * kStepK * bytes_per_value / 1024;
+    const double images = engine_.warpgroup ? image_kilobytes() : 0;
+    const double busy_units = static_cast<double>(variant_.workgroups()) / per_unit_;
+    return std::max({chip, weights * kPrices.unit_kilobyte + images * kPrices.cached_kilobyte,
+                     (weights + images) * busy_units * kPrices.chip_kilobyte});
   }
 
-  [[nodiscard]] double widening() const {
-    return scheduled_turns() *
-           (kPrices.warp_turn + geometry_.row_groups * kPrices.widen * (config_.extra(kTmaKnob.name) != 0 ? 1.45 : 1)) *
-           stall_factor();
+  // mma.sync holds up its scheduler for as long as it runs, and wgmma only in part.
+  [[nodiscard]] double issuing() const {
+    const double tokens = geometry_.token_groups * geometry_.planes;
+    const double multiply = engine_.warpgroup ? kPrices.wgmma_issue * geometry_.planes + tokens * kPrices.wgmma_overlap
+                                              : tokens * kPrices.mma_tokens;
+    const double fragment = kPrices.widen + (mapped() ? kPrices.regroup : 0) + multiply;
+    const double turn = kPrices.warp_turn + (engine_.warpgroup ? kPrices.ring_turn : tokens * kPrices.mma_load);
+    const double conversions = engine_.warpgroup && converts() ? per_unit_ * jobs_ / 4 * job() : 0;
+    return scheduled_turns() * (turn + geometry_.row_groups * fragment) * stall_factor() + conversions;
   }
 
   [[nodiscard]] double multiplying() const {
-    return scheduled_turns() * geometry_.row_groups * geometry_.token_groups * geometry_.planes *
-           (engine_.warpgroup ? kPrices.wgmma_tokens : kPrices.mma_tokens);
+    if (!engine_.warpgroup) return 0;
+    return scheduled_turns() * geometry_.row_groups * geometry_.token_groups * geometry_.planes * kPrices.wgmma_tokens;
   }
 
   [[nodiscard]] double feeding() const {
-    if (!engine_.warpgroup || config_.separate || config_.extra(kTmaKnob.name) != 0) return 0;
-    return rounds_ * std::ceil(jobs_ / engine_.feeder_warps) * kPrices.feeder_job;
+    if (!engine_.warpgroup || !converts()) return 0;
+    return rounds_ * std::ceil(jobs_ / engine_.feeder_warps) * (kPrices.feeder_job + job());
   }
 
-  [[nodiscard]] double waiting() const { return rounds_ * (turns_ / config_.stages - 1) * kPrices.memory_latency; }
+  [[nodiscard]] double waiting() const {
+    const double for_weights = std::max(turns_ / config_.stages - 1, 0.0) * kPrices.memory_latency;
+    if (!engine_.warpgroup || geometry_.held_steps >= geometry_.slice_steps) return rounds_ * for_weights;
+    const double refills = geometry_.slice_steps / std::max<double>(geometry_.held_steps - config_.waves_k, 1);
+    return rounds_ * std::max(for_weights, refills * kPrices.image_latency);
+  }
 
   [[nodiscard]] double converting() const {
-    if (config_.separate || config_.extra(kTmaKnob.name) != 0) return 0;
-    if (engine_.warpgroup) return per_unit_ * jobs_ / 4 * job();
+    if (engine_.warpgroup) return 0;
     const auto reloads = static_cast<double>(ceil_div(geometry_.slice_steps, geometry_.held_steps) - 1);
     return per_unit_ * std::ceil(jobs_ / std::min(config_.waves(), 4)) * job() * stall_factor() +
            image_kilobytes() * kPrices.cached_kilobyte + rounds_ * reloads * kPrices.reload / resident_;
   }
 
   [[nodiscard]] double finishing() const {
-    const double fragments = per_unit_ * config_.tile_n / 16 * geometry_.token_groups * config_.waves_k;
-    const double local = fragments * kPrices.sum_fragment * stall_factor();
+    const double outputs = per_unit_ * config_.tile_n / 16 * geometry_.token_groups;
+    const double parts = outputs * config_.waves_k;
+    const double kept = geometry_.exchanges ? outputs / geometry_.cluster_size : 0;
+    const double moved = (parts - kept) * (geometry_.exchanges ? kPrices.exchanged_fragment : kPrices.sum_fragment);
+    const double local = (moved + outputs / geometry_.cluster_size * kPrices.stored_fragment) * stall_factor() +
+                         (geometry_.sums_offset == 0 ? rounds_ * kPrices.room : 0);
     if (config_.split_k == 1) return local;
-    if (geometry_.cluster_size > 1) return local + rounds_ * kPrices.cluster + fragments * kPrices.sent_fragment;
-    return local + rounds_ * kPrices.hand_off + fragments * config_.split_k * kPrices.sent_fragment;
+    if (geometry_.cluster_size == 1)
+      return local + rounds_ * kPrices.hand_off + outputs * config_.split_k * kPrices.handed_fragment;
+    return local + rounds_ * (kPrices.cluster + geometry_.cluster_size * kPrices.cluster_rank) +
+           (parts - kept) * kPrices.sent_fragment;
   }
 
   const Variant& variant_;
@@ -141,6 +180,7 @@ class Model {
   Geometry geometry_;
   double per_unit_;  // workgroups of the busiest multiprocessor
   double resident_;  // of those, at a time
+  bool has_room_;    // for a successor's workgroups
   double rounds_;
   double turns_;  // steps of one warp
   double jobs_;   // of one workgroup

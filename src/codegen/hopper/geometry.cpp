@@ -19,6 +19,9 @@ int group_bytes(const Problem& problem) {
   return 1024 + (two_columns && !columns_adjacent ? 512 : 256);
 }
 
+// Its code grows with the parts.
+bool can_exchange(int token_groups, int parts) { return parts <= 8 && token_groups % parts == 0; }
+
 int divide_up(std::int64_t value, std::int64_t step) { return static_cast<int>(ceil_div(value, step)); }
 
 }  // namespace
@@ -31,13 +34,16 @@ Geometry::Geometry(const Variant& variant)
       token_groups(divide_up(variant.config.tile_m, 8)),
       planes(variant.problem.op == Op::mxfp4_w4a16 && variant.problem.a_dtype == DType::fp16 ? 2 : 1),
       cluster_size(variant.config.extra(kClusterKnob.name) != 0 ? variant.config.split_k : 1),
+      exchanges(variant.config.split_k == cluster_size &&
+                can_exchange(token_groups, cluster_size * variant.config.waves_k)),
       image_bytes(std::int64_t{planes} * variant.config.tile_m * kStepK * 2) {
   const Config& config = variant.config;
   const std::int64_t rings = std::int64_t{config.waves()} * config.stages * row_groups * group_bytes(variant.problem);
   const std::int64_t operands = held_steps * image_bytes + rings;
-  const std::int64_t owned_fragments = ceil_div(std::int64_t{config.tile_n} / 16 * token_groups, cluster_size);
+  const std::int64_t parts = std::int64_t{cluster_size} * config.waves_k;
+  const std::int64_t fragments = std::int64_t{config.tile_n} / 16 * token_groups;
   const std::int64_t sums =
-      config.extra(kPersistentKnob.name) != 0 ? 0 : owned_fragments * cluster_size * config.waves_k * 512;
+      512 * (exchanges ? fragments / cluster_size * (parts - 1) : ceil_div(fragments, cluster_size) * parts);
   const std::int64_t control = 16 + 16 * held_steps;
 
   const bool own_place = sums <= kSmallSumsBytes && operands + sums + control <= variant.target.shared_bytes;
@@ -85,10 +91,12 @@ Resources common_resources(const Variant& variant) {
 void emit_geometry(const Variant& variant, SourceBuilder& source) {
   const Geometry geometry(variant);
   source.macro("CLUSTER_SIZE", std::to_string(geometry.cluster_size))
+      .macro("MAPPED", std::to_string(variant.config.extra(kTmaKnob.name)))
       .constant("kOverlap", variant.config.extra(kOverlapKnob.name))
       .constant("kPersistent", variant.config.extra(kPersistentKnob.name) != 0)
       .constant("kSumsOffset", static_cast<int>(geometry.sums_offset))
-      .constant("kControlOffset", static_cast<int>(geometry.control_offset));
+      .constant("kControlOffset", static_cast<int>(geometry.control_offset))
+      .include(geometry.exchanges ? "hopper/exchange.hip" : "hopper/reduce.hip");
 }
 
 void set_split(Config& config, int split, const Target& target) {
@@ -96,28 +104,30 @@ void set_split(Config& config, int split, const Target& target) {
   config.set_extra(kClusterKnob.name, target.version >= 90 && split > 1 && split <= kMaxCluster ? 1 : 0);
 }
 
-void add_launch_modes(Config config, const Target& target, std::vector<Config>& configs) {
-  for (int overlap = 0; overlap <= (target.version >= 90 ? kOverlapKnob.most : 0); ++overlap) {
-    // Waiting for the exit pays only where the successor is small, as fp4jit_prepare is.
-    if (overlap == (config.separate ? 0 : 3)) continue;
-    config.set_extra(kOverlapKnob.name, overlap);
-    configs.push_back(config);
-  }
-}
-
 std::vector<Config> shortlist(const Family& family, const Problem& problem, const Target& target,
                               std::vector<Config> configs) {
-  constexpr std::size_t kShortlist = 200;
+  constexpr std::size_t kShortlist = 110;
+  constexpr std::size_t kInEveryLaunchMode = 20;
+  const bool overlaps = target.version >= 90;
   std::vector<std::pair<double, std::size_t>> ranked;
   for (std::size_t index = 0; index < configs.size(); ++index) {
+    configs[index].set_extra(kOverlapKnob.name, overlaps ? 1 : 0);
     const Variant variant{problem, configs[index], target};
     if (!family.why_illegal(variant)) ranked.emplace_back(family.cost_us(variant), index);
   }
   std::ranges::sort(ranked);
-  ranked.resize(std::min(ranked.size(), kShortlist));
+
   std::vector<Config> kept;
-  kept.reserve(ranked.size());
-  for (const auto& [cost, index] : ranked) kept.push_back(std::move(configs[index]));
+  for (std::size_t rank = 0; rank < std::min(ranked.size(), kShortlist); ++rank) {
+    Config& config = configs[ranked[rank].second];
+    kept.push_back(config);
+    if (!overlaps) continue;
+    config.set_extra(kOverlapKnob.name, 2);
+    kept.push_back(config);
+    // Waiting for the exit pays only where the successor is small, as fp4jit_prepare is.
+    config.set_extra(kOverlapKnob.name, config.separate ? 3 : 0);
+    if (rank < kInEveryLaunchMode) kept.push_back(config);
+  }
   return kept;
 }
 

@@ -28,6 +28,7 @@ struct Geometry {
   int token_groups;  // of 8
   int planes;
   int cluster_size;
+  bool exchanges;            // its sums take the way of exchange.hip, not of reduce.hip
   std::int64_t image_bytes;  // of one step's activations
 
   // Places in shared memory. The sums overwrite the operands where their offset is 0.
@@ -43,10 +44,8 @@ void emit_geometry(const Variant& variant, SourceBuilder& source);
 // Sets split-K, through a cluster where the chip has them.
 void set_split(Config& config, int split, const Target& target);
 
-// Adds the config in each way of launching that can be the fastest.
-void add_launch_modes(Config config, const Target& target, std::vector<Config>& configs);
-
-// The knobs multiply to thousands of variants. These are the legal ones that the cost model gives a chance.
+// The knobs multiply to thousands of variants. These are the legal ones that the cost model gives a chance, in each way
+// of launching that can be the fastest.
 std::vector<Config> shortlist(const Family& family, const Problem& problem, const Target& target,
                               std::vector<Config> configs);
 

@@ -23,7 +23,7 @@ std::vector<int> tile_heights(std::int64_t m) {
   return heights;
 }
 
-// Holds as much of the slice as fits, and adds the result in its useful depths and launch modes.
+// Holds as much of the slice as fits, and adds the result in its useful depths.
 void add_depths(Config config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
   const std::int64_t turns = ceil_div(ceil_div(ceil_div(problem.k, kStepK), config.split_k), config.waves_k);
   for (const int stages : {1, 2, 3, 4}) {
@@ -34,7 +34,7 @@ void add_depths(Config config, const Problem& problem, const Target& target, std
           static_cast<int>(std::min<std::int64_t>(ceil_div(turns, parts) * config.waves_k * kStepK, kMaxKnob));
       if (Geometry({problem, config, target}).shared_bytes <= target.shared_bytes) break;
     }
-    add_launch_modes(config, target, configs);
+    configs.push_back(config);
   }
 }
 

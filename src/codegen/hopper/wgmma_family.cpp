@@ -97,21 +97,26 @@ std::vector<int> tile_heights(std::int64_t m) {
   return heights;
 }
 
-// Gives the ring what shared memory the weights leave, and adds the result in its useful depths and launch modes.
+// Gives the ring what shared memory the weights leave, and adds the result in its useful depths.
 void add_depths(Config config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
   const std::int64_t turns = ceil_div(ceil_div(ceil_div(problem.k, kStepK), config.split_k), config.waves_k);
   // Beyond this a ring hides no more latency.
   const std::int64_t longest_ring = is_copied(config) ? 1024 / config.tile_m : 16;
   const std::int64_t room = target.shared_bytes - (config.separate ? kPrepareSharedBytes : 0);
-  for (const int stages : {2, 4}) {
-    if (stages > 2 && stages / 2 >= turns) continue;
+  for (const int stages : {2, 3, 4}) {
+    if (stages > 2 && stages > turns) continue;
     config.stages = static_cast<int>(std::min<std::int64_t>(stages, turns));
     for (std::int64_t held = std::min(turns, std::min<std::int64_t>(longest_ring, 16) / config.waves_k); held > 0;
          --held) {
       config.tile_k = static_cast<int>(held) * config.waves_k * kStepK;
       if (Geometry({problem, config, target}).shared_bytes <= room) break;
     }
-    add_launch_modes(config, target, configs);
+    configs.push_back(config);
+    // A shorter ring can leave the sums a place of their own.
+    Config shorter = config;
+    shorter.tile_k -= config.waves_k * kStepK;
+    const auto sums_apart = [&](const Config& other) { return Geometry({problem, other, target}).sums_offset != 0; };
+    if (shorter.tile_k > 0 && !sums_apart(config) && sums_apart(shorter)) configs.push_back(shorter);
   }
 }
 
@@ -169,7 +174,7 @@ class WgmmaFamily final : public Family {
         for (const int row_groups : {1, 2}) {
           config.tile_n = 16 * row_groups * waves_n;
           if (config.tile_n >= 2 * round_up(problem.n, 64)) continue;
-          for (const int waves_k : {1, 2, 4}) {
+          for (const int waves_k : {1, 2, 3, 4}) {
             config.waves_k = waves_k;
             if (config.waves() > 16) continue;
             for (const int split : {1, 2, 3, 4, 6, 8, 12}) {
@@ -207,8 +212,7 @@ class WgmmaFamily final : public Family {
     const Registers registers = share_registers(variant);
     emit_geometry(variant, source);
     emit_instruction(variant.config.tile_m, source);
-    source.macro("MAPPED", is_mapped(variant.config) ? "1" : "0")
-        .constant("kFeederWarps", feeder_warps(variant.config))
+    source.constant("kFeederWarps", feeder_warps(variant.config))
         .constant("kMathRegisters", registers.math == registers.at_launch ? 0 : registers.math)
         .constant("kPrepareTokens", kPrepareTokens)
         .constant("kFeederRegisters", registers.feeder)
