@@ -81,8 +81,9 @@ TEST_CASE("Every knob changes the machine code") {
   std::set<std::string> varied;
   for (const Family* family : families_for(target)) {
     std::set<std::string> seen;
-    for (const std::int64_t m : {32, 2048}) {
-      const Problem problem{.m = m, .n = 2048, .k = 8192, .b_layout = Layout::aiter, .b_scale_layout = Layout::aiter};
+    for (const auto& [op, m] : {std::pair(Op::mxfp4, 32), {Op::mxfp4, 2048}, {Op::mxfp4_w4a16, 2048}}) {
+      const Problem problem{
+          .op = op, .m = m, .n = 2048, .k = 8192, .b_layout = Layout::aiter, .b_scale_layout = Layout::aiter};
       vary_new_knobs(*family, problem, target, seen);
     }
     for (const ExtraKnob& knob : family->extra_knobs()) {

@@ -75,7 +75,9 @@ TEST_CASE("An illegal variant is refused with the rule that it breaks") {
       {"sm_90", "mma:tile=1x16x128,split=2", "counters"},
       {"sm_90", "mma:tile=8x1024x128,waves=1x64x1", "1024 threads"},
       {"sm_90", "wgmma:tile=64x64x256,waves=1x4x1", "ring of activations is too short"},
-      {"sm_90", "wgmma:tile=256x256x256,waves=1x8x1,split=2,cluster=1,quant=separate", "shared memory"},
+      {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,tma=1", "a w4a16 op"},
+      {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,persistent=1", "persistent needs tma or quant=separate"},
+      {"sm_90", "wgmma:tile=256x128x512,waves=1x8x1,quant=separate", "shared memory"},
   }));
   const Problem problem{.m = 64, .n = 4096, .k = 2048};
   CHECK_THROWS_WITH(generate_source(problem, parse_config(config), target_for(arch)),

@@ -1,0 +1,58 @@
+// Paths of the sm_90 kernels that small random problems seldom reach.
+#include <catch2/catch.hpp>
+
+#include "harness.hpp"
+
+namespace fp4jit::test {
+namespace {
+
+bool on_hopper() {
+  if (target().arch != "sm_90") WARN("skipped: the sm_90 kernels need FP4JIT_TEST_DEVICE=cuda:N on such a GPU");
+  return target().arch == "sm_90";
+}
+
+// Wide data takes the second multiply in some warps and not in others.
+void check_repeatedly(const std::vector<Problem>& problems, const std::vector<std::string>& configs) {
+  const Placement awkward{.a_row_gap = 48, .batch_gap = 80, .least_aligned = true, .scalars_on_device = true};
+  std::vector<Case> cases;
+  for (const Problem& problem : problems) {
+    for (const std::string& text : configs) {
+      const Config config = parse_config(text);
+      cases.push_back({.problem = problem, .config = config, .spread = Spread::wide});
+      cases.push_back({.problem = problem, .config = config, .placement = awkward, .alpha = 0.3F, .bias = DType::bf16});
+      cases.push_back({.problem = problem, .config = config, .placement = {.shared_a = true}});
+    }
+  }
+  check_cases(cases, [](const Case& spec) -> std::optional<std::string> {
+    Run run(spec);
+    const Bytes first = run.execute();
+    for (int again = 0; again < 10; ++again) {
+      if (run.execute() != first) return "a repeated run gives other bits";
+    }
+    return run.judge(first);
+  });
+}
+
+TEST_CASE("Tensor maps and persistent workgroups cover ragged tiles", "[hopper]") {
+  if (!on_hopper()) return;
+  const std::vector<Problem> problems{{Op::mxfp4_w4a16, 203, 1601, 416, 2, DType::bf16, DType::fp32},
+                                      {Op::nvfp4_w4a16, 203, 1616, 320, 1, DType::fp16, DType::fp16, Layout::aiter},
+                                      {Op::nvfp4_w4a16, 1, 9000, 48, 2, DType::bf16, DType::bf16}};
+  check_repeatedly(problems, {"wgmma:tile=16x64x256,waves=1x4x1,stages=2,overlap=1,tma=1,persistent=1",
+                              "wgmma:tile=24x128x384,waves=1x4x1,stages=3,tma=1",
+                              "wgmma:tile=16x64x384,waves=1x4x1,stages=1,overlap=2,quant=separate,persistent=1"});
+}
+
+TEST_CASE("Every way of adding split sums is right, and repeats bit for bit", "[hopper]") {
+  if (!on_hopper()) return;
+  check_repeatedly(
+      {{Op::mxfp4, 53, 201, 1376, 2, DType::bf16, DType::fp32}},
+      {"mma:tile=32x64x512,waves=1x2x4,stages=2", "mma:tile=32x32x512,waves=1x2x2,stages=2,split=2,cluster=1,overlap=1",
+       "mma:tile=16x32x256,waves=1x2x1,stages=2,split=3,cluster=1", "mma:tile=16x32x256,waves=1x2x2,stages=2,split=3",
+       "wgmma:tile=48x64x1536,waves=1x4x3,stages=2,overlap=1",
+       "wgmma:tile=128x128x384,waves=1x8x1,stages=2,split=4,cluster=1,quant=separate,overlap=1",
+       "wgmma:tile=24x64x768,waves=1x4x2,stages=2,split=2,cluster=1,feeders=1"});
+}
+
+}  // namespace
+}  // namespace fp4jit::test
