@@ -22,9 +22,14 @@ class Meeting {
     }
   }
 
-  // Threads that hold no sums call this instead, so that the others need not wait for their exit.
+  // Warps that hold no sums call this last. An exit stands in for an arrival on the chip but not under
+  // compute-sanitizer, and an exit between arriving and waiting can hang the cluster.
   DEVICE void stand_aside() {
-    if constexpr (kRanks > 1) cluster_arrive();
+    if constexpr (kRanks > 1) {
+      __syncwarp();
+      cluster_arrive();
+      cluster_wait();
+    }
   }
 
   DEVICE u32 rank_of(const Tile& tile) { return kRanks > 1 ? tile.slice : 0; }

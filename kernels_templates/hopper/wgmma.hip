@@ -220,12 +220,12 @@ DEVICE void run_warps(const KernelArguments& args, const TensorMap* map) {
 
   if (warp_id() >= kMathWarps) {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
-    Meeting::stand_aside();
     if constexpr (kSeparate || kMapped) {
       feed_by_copy_engine(walk, map, slice, ring);
     } else {
       feed_converting(args, walk.tile, slice, ring);
     }
+    Meeting::stand_aside();
   } else {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kMathRegisters));
     compute(walk, slice, ring, shared);
