@@ -80,10 +80,12 @@ def parse_row(record: dict[str, str]) -> Row:
 
 def read_table(path: Path) -> list[Row]:
     try:
-        lines = list(csv.reader(path.read_text(encoding="utf-8-sig").splitlines()))
+        text = path.read_text(encoding="utf-8-sig")
+        reader = csv.reader(text.splitlines(), delimiter=max(",;\t", key=text.count))
+        lines = [[cell.strip() for cell in cells] for cells in reader]
     except (UnicodeDecodeError, csv.Error) as error:
         raise ValueError(f"{path} cannot be read ({error}); save it as CSV in UTF-8") from error
-    filled = [(number, [cell.strip() for cell in cells]) for number, cells in enumerate(lines, 1) if any(cells)]
+    filled = [(number, cells) for number, cells in enumerate(lines, 1) if any(cells)]
     header = [name.lower() for name in filled[0][1]] if filled else []
     if not set(COLUMNS) <= set(header) or len(filled) < 2:
         raise ValueError(f"{path} must have the columns {','.join(COLUMNS)} and at least one row")
