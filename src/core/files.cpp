@@ -33,9 +33,12 @@ fs::path follow_links(fs::path path) {
 }
 
 Descriptor create(const fs::path& path, int flags) {
-  std::error_code reported_by_open;
-  fs::create_directories(path.parent_path(), reported_by_open);
-  return Descriptor(open(path.c_str(), flags | O_CREAT | O_CLOEXEC, kNewFileMode));
+  std::error_code folder_error;
+  if (path.has_parent_path()) fs::create_directories(path.parent_path(), folder_error);
+  Descriptor file(open(path.c_str(), flags | O_CREAT | O_CLOEXEC, kNewFileMode));
+  // That the folder is missing says less than why it could not be made.
+  if (!file && errno == ENOENT && folder_error) errno = folder_error.value();
+  return file;
 }
 
 bool write_all(const Descriptor& file, std::string_view contents) {
@@ -82,6 +85,10 @@ void write_atomically(const fs::path& path, std::string_view contents, Durabilit
   const bool replacing = stat(path.c_str(), &old) == 0;
   // A rename would put a plain file in the place of a pipe or of /dev/null.
   if (replacing && !S_ISREG(old.st_mode)) return append_to_file(path, contents);
+  // A rename asks only the folder's permission.
+  if (replacing && (old.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) == 0) {
+    fail(ErrorCode::io, "cannot write {}: the file is read-only; make it writable, or name another", path.native());
+  }
 
   const fs::path target = follow_links(path);
   fs::path temporary;

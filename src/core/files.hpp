@@ -23,7 +23,8 @@ enum class Durability {
 };
 
 // Readers see the old contents or the new, never a part. Makes missing folders, writes through a symbolic link and
-// keeps the file's permissions. Throws ErrorCode::io. A killed writer may leave "<name>.<digits>.tmp" behind.
+// keeps the file's permissions. Throws ErrorCode::io, also for a read-only file. A killed writer may leave
+// "<name>.<digits>.tmp" behind.
 void write_atomically(const std::filesystem::path& path, std::string_view contents,
                       Durability durability = Durability::synced);
 
