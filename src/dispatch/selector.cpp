@@ -23,8 +23,8 @@ std::int64_t next_power_of_two(std::int64_t m) {
 }
 
 std::string provenance(const Entry& entry) {
-  return fmt::format("the entry for {}, {} on {}", describe(entry.key.problem), name_of(entry.source),
-                     entry.key.device);
+  return fmt::format("the entry for {}, {} {} {}", describe(entry.key.problem), name_of(entry.source),
+                     entry.source == TimeSource::measured ? "on" : "for", entry.key.device);
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ TEST_CASE_METHOD(Fixture, "the options' databases come first, then FP4JIT_DB in 
   CHECK(chosen() == configs[0]);
   CHECK(open().explain(problem).origin == Origin::exact);
   CHECK_THAT(open().explain(problem).reason, Contains("option.json"));
+  CHECK_THAT(open().explain(problem).reason, Contains(device().info().simulated ? "estimated for" : "measured on"));
   CHECK(watched->loads == 0);
 }
 

@@ -11,3 +11,5 @@ target_compile_options(test_dispatch_tsan PRIVATE -fsanitize=thread -g1)
 target_link_options(test_dispatch_tsan PRIVATE -fsanitize=thread)
 target_link_libraries(test_dispatch_tsan PRIVATE fp4jit_test_support)
 add_dependencies(test_dispatch_tsan test_dispatch)
+# Otherwise clang-tidy would check these files twice.
+set_target_properties(test_dispatch_tsan PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
