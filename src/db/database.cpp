@@ -16,15 +16,7 @@ void check_header(const Json& root, const std::string& name) {
   if (!root.is_object() || !root.contains("schema_version")) {
     fail(ErrorCode::bad_file, "{}: this is no tuning database: it has no \"schema_version\"", name);
   }
-  const auto version = whole_number(root["schema_version"]);
-  if (!version || *version < 1) {
-    fail(ErrorCode::bad_file, "{}: \"schema_version\" is {}, not a whole number from 1", name,
-         excerpt(json_text(root["schema_version"])));
-  }
-  if (*version > kSchemaVersion) {
-    fail(ErrorCode::bad_file, "{}: its schema version {} is newer than this release reads ({}); upgrade fp4jit", name,
-         *version, kSchemaVersion);
-  }
+  if (const auto why = why_unreadable_schema(root)) fail(ErrorCode::bad_file, "{}: {}", name, *why);
   if (!root.contains("entries") || !root["entries"].is_array()) {
     fail(ErrorCode::bad_file, "{}: this is no tuning database: it has no array \"entries\"", name);
   }

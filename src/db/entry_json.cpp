@@ -138,6 +138,18 @@ JsonObject entry_object(const Entry& entry) {
 
 std::string entry_json(const Entry& entry) { return entry_object(entry).text(); }
 
+std::optional<std::string> why_unreadable_schema(const Json& object) {
+  if (!object.contains("schema_version")) return std::nullopt;
+  const auto version = whole_number(object["schema_version"]);
+  if (!version || *version < 1) {
+    return fmt::format("\"schema_version\" is {}, not a whole number from 1",
+                       excerpt(json_text(object["schema_version"])));
+  }
+  if (*version <= kSchemaVersion) return std::nullopt;
+  return fmt::format("its schema version {} is newer than this release reads ({}); upgrade fp4jit", *version,
+                     kSchemaVersion);
+}
+
 std::string miss_json(const Key& key) { return key_object(key).add("schema_version", kSchemaVersion).text(); }
 
 Entry read_entry(const Json& object) {

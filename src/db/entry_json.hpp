@@ -10,6 +10,9 @@ JsonObject problem_object(const Problem& problem);
 JsonObject key_object(const Key& key);
 JsonObject entry_object(const Entry& entry);
 
+// Nothing if the object's "schema_version" is one that this release reads, or if it has none.
+std::optional<std::string> why_unreadable_schema(const Json& object);
+
 // Throws with the field at fault.
 Entry read_entry(const Json& object);
 

@@ -37,7 +37,8 @@ class Builder final : public nlohmann::json_sax<Json> {
 
   bool parse_error(std::size_t position, const std::string& /*token*/, const Json::exception& error) override {
     if (position > text_.size()) {
-      fail(ErrorCode::bad_file, "{}: the JSON ends too early; the file is {}", name_,
+      fail(ErrorCode::bad_file,
+           "{}: the JSON ends too early; the file is {}. Restore it from a copy, or delete it and make it again", name_,
            trim(text_).empty() ? "empty" : "truncated");
     }
     const auto line = std::ranges::count(text_.substr(0, std::max<std::size_t>(position, 1) - 1), '\n') + 1;

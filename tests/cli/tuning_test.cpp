@@ -166,6 +166,18 @@ TEST_CASE("an estimate neither stands in for a measurement nor replaces one") {
   CHECK(Database::read(work.file).find(entry.key)->source == TimeSource::measured);
 }
 
+TEST_CASE("db check goes on past an unusable file") {
+  const Workspace work;
+  write_atomically(work.file, R"({"schema_version": 1, "entries": [)");
+  write_atomically(work.folder / "bad.json", R"({"schema_version": 1, "entries": [{}]})");
+  const Ending ending = cli({"db", "check", "--json", work.file, work.folder / "none.json", work.folder / "bad.json"});
+  CHECK(ending.status == 2);
+  CHECK_THAT(ending.errors, Contains("Restore it") && Contains("no such file") && Contains("entry 1 is skipped"));
+  const auto files = nlohmann::json::parse(ending.out);
+  CHECK(files.at(0)["usable"] == false);
+  CHECK(files.at(2)["usable"] == true);
+}
+
 TEST_CASE("a damaged database stops tune and merge, and is left as it is") {
   const Workspace work;
   const std::string damaged = R"({"schema_version": 1, "entries": [)";

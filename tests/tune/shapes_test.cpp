@@ -110,6 +110,16 @@ TEST_CASE("the miss log gives back its problems unedited, even with a torn line"
   CHECK_THAT(list.notes[0], Contains("f:1:"));
 }
 
+TEST_CASE("shapes that a newer release wrote are refused by their version") {
+  const std::string old_line = miss_json({"gfx950", "card", 256, {.m = 3, .n = 32, .k = 64}}) + "\n";
+  const std::string new_line = R"({"op": "mxfp6", "m": 1, "n": 32, "k": 64, "schema_version": 2})";
+  const auto newer = Contains("schema version 2 is newer");
+  CHECK_THROWS_WITH(shapes_in(old_line + new_line), Contains("f:2:") && newer);
+  CHECK_THROWS_WITH(shapes_in(new_line), newer);
+  CHECK_THROWS_WITH(shapes_in(R"({"schema_version": 2, "entries": [{"m": 1, "n": 32, "k": 64}]})"), newer);
+  CHECK(parse_shapes(old_line + R"({"level": "info", "schema_version": 7})", "f").shapes.size() == 1);
+}
+
 TEST_CASE("defaults depend on the op, and an impossible shape is refused with its line") {
   const Shape shape = parse_shape("4x64x512");
   CHECK(make_problem(shape, {}) ==

@@ -1,5 +1,7 @@
 #include "db/database.hpp"
 
+#include <algorithm>
+
 #include "codegen/generate.hpp"
 #include "commands.hpp"
 #include "core/error.hpp"
@@ -14,11 +16,19 @@ namespace {
 
 struct Findings {
   std::vector<std::string> faults;
+  bool usable = true;
+  std::size_t entries = 0;
   std::size_t outdated = 0;  // usable, but tuned for other kernels than this release's
 };
 
-Findings examine(const Database& database) {
-  Findings findings{database.warnings()};
+Findings examine(const std::string& file) {
+  Database database;
+  try {
+    database = Database::read(file);
+  } catch (const Error& error) {
+    return {.faults = {error.what()}, .usable = false};
+  }
+  Findings findings{.faults = database.warnings(), .entries = database.entries().size()};
   std::map<std::string, std::string> versions;  // by architecture
   for (const auto& [key, entry] : database.entries()) {
     if (const auto why = why_stale(entry)) {
@@ -49,20 +59,22 @@ int run_db_check(const DatabaseFlags& flags) {
   int status = kDone;
   std::vector<std::string> objects;
   for (const std::string& file : flags.files) {
-    const Database database = Database::read(file);
-    Findings findings = examine(database);
-    if (!findings.faults.empty()) status = kFailed;
+    Findings findings = examine(file);
+    if (!findings.faults.empty()) status = std::max<int>(status, findings.usable ? kFailed : kBadUsage);
     for (std::string& fault : findings.faults) {
       say(fault);
       fault = json_string(fault);
     }
     if (flags.json) {
       JsonObject object;
-      object.add("file", file).add("entries", database.entries().size()).add("outdated", findings.outdated);
+      object.add("file", file).add_flag("usable", findings.usable);
+      object.add("entries", findings.entries).add("outdated", findings.outdated);
       objects.push_back(object.add_json("faults", json_array(findings.faults)).text());
+    } else if (!findings.usable) {
+      print(fmt::format("{}: unusable\n", file));
     } else {
-      print(fmt::format("{}: {} entries, {} faults, {} tuned for other kernel versions\n", file,
-                        database.entries().size(), findings.faults.size(), findings.outdated));
+      print(fmt::format("{}: {} entries, {} faults, {} tuned for other kernel versions\n", file, findings.entries,
+                        findings.faults.size(), findings.outdated));
     }
   }
   if (flags.json) print_json_array(objects);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
+#include "db/entry_json.hpp"
 #include "db/json.hpp"
 #include "db/text.hpp"
 #include "tune/shapes/model.hpp"
@@ -18,6 +19,8 @@ std::int64_t size_of(const Json& value) {
 }
 
 std::optional<Shape> shape_from_object(const Json& object) {
+  // Other programs' lines in a log have versions too, but no sizes.
+  if (const auto why = why_unreadable_schema(object); why && object.contains("k")) reject("{}", *why);
   Shape shape;
   std::map<std::string, std::int64_t> sizes;
   for (const auto& [member, value] : object.items()) {
@@ -67,6 +70,7 @@ ShapeList shapes_from_json(std::string_view text, const std::string& name) {
     list.shapes.back().origin = origin;
   };
   const Json root = parse_json(text, name, add);
+  if (const auto why = why_unreadable_schema(root)) fail(ErrorCode::bad_file, "{}: {}", name, *why);
   if (language_model(root).contains("hidden_size")) {
     fail(ErrorCode::bad_file, "{}: this is a model's configuration; pass it with --model", name);
   }
