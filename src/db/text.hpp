@@ -1,6 +1,7 @@
 // Text as editors, shells and spreadsheets save it.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 
@@ -8,6 +9,27 @@ namespace fp4jit {
 
 // Drops a byte-order mark and turns UTF-16 into UTF-8. Other bytes stay as they are.
 std::string decode_text(std::string bytes);
+
+// Splits at LF, CRLF or CR.
+class Lines {
+ public:
+  explicit Lines(std::string_view text) : rest_(text) {}
+
+  [[nodiscard]] bool done() const { return rest_.empty(); }
+  [[nodiscard]] std::size_t number() const { return number_; }
+
+  std::string_view next() {
+    const std::string_view line = rest_.substr(0, rest_.find_first_of("\r\n"));
+    rest_.remove_prefix(line.size());
+    rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : std::min<std::size_t>(rest_.size(), 1));
+    ++number_;
+    return line;
+  }
+
+ private:
+  std::string_view rest_;
+  std::size_t number_ = 0;
+};
 
 std::string_view trim(std::string_view text);
 std::string lower_case(std::string_view text);

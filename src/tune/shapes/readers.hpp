@@ -33,6 +33,16 @@ std::optional<Shape> shape_from_json_line(std::string_view line);
 // One shape, an array of them, or a database. This one adds the place to its messages itself.
 ShapeList shapes_from_json(std::string_view text, const std::string& name);
 
+// A space stands for any run of blanks.
+inline constexpr std::string_view kSeparators = ",;\t| ";
+
+struct Cells {
+  std::vector<std::string> cells;
+  bool unfinished = false;  // a quoted cell runs on into the next line
+};
+
+Cells split_cells(std::string_view row, char separator);
+
 // The columns that a header line names, and the rows below it.
 class Table {
  public:

@@ -9,27 +9,6 @@ namespace {
 
 constexpr int kMostLinesPerRow = 64;
 
-// Splits at LF, CRLF or CR.
-class Lines {
- public:
-  explicit Lines(std::string_view text) : rest_(text) {}
-
-  [[nodiscard]] bool done() const { return rest_.empty(); }
-  [[nodiscard]] std::size_t number() const { return number_; }
-
-  std::string_view next() {
-    const std::string_view line = rest_.substr(0, rest_.find_first_of("\r\n"));
-    rest_.remove_prefix(line.size());
-    rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : std::min<std::size_t>(rest_.size(), 1));
-    ++number_;
-    return line;
-  }
-
- private:
-  std::string_view rest_;
-  std::size_t number_ = 0;
-};
-
 // A line of the miss log. A process that was killed, or a full disk, can leave half of one.
 LineReading read_json_line(std::string_view line) {
   try {

@@ -6,15 +6,6 @@
 #include "tune/shapes/readers.hpp"
 
 namespace fp4jit {
-namespace {
-
-// A space stands for any run of blanks.
-constexpr std::string_view kSeparators = ",;\t| ";
-
-struct Cells {
-  std::vector<std::string> cells;
-  bool unfinished = false;
-};
 
 Cells split_cells(std::string_view row, char separator) {
   Cells result;
@@ -45,6 +36,8 @@ Cells split_cells(std::string_view row, char separator) {
   end_cell();
   return result;
 }
+
+namespace {
 
 // "M", "m (tokens)" and "# M" all name M. aiter calls the batch B.
 std::string column_name(std::string_view cell) {

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 #include <set>
-#include <sstream>
 
 #include "cli/aiter_kernels.hpp"
 #include "core/error.hpp"
@@ -12,6 +11,7 @@
 #include "sim/execute/syntax.hpp"
 #include "sim/fit/fit.hpp"
 #include "sim/launch.hpp"
+#include "tune/shapes/timings.hpp"
 
 namespace fp4jit::sim {
 namespace {
@@ -29,16 +29,10 @@ struct Row {
 };
 
 std::vector<Row> read_table(const std::string& path) {
-  std::string text = read_file(path, 64 << 20);
-  constexpr std::string_view kHeading = "m,n,k,kernel,us";
-  if (!text.starts_with(kHeading)) reject("{} does not begin with {}", path, kHeading);
-  std::ranges::replace(text, ',', ' ');
-  std::istringstream fields(text.substr(kHeading.size()));
   std::vector<Row> rows;
-  while (!(fields >> std::ws).eof()) {
-    Row& row = rows.emplace_back(Row{cli::aiter_problem(0, 0, 0)});
-    fields >> row.problem.m >> row.problem.n >> row.problem.k >> row.kernel >> row.us;
-    if (!fields || row.problem.m <= 0 || row.us <= 0) reject("{}: row {} is damaged", path, rows.size());
+  for (const Timing& timing : parse_timings(read_file(path, 64 << 20), path)) {
+    if (timing.m <= 0) reject("{}: a row has M = {}; remove it", path, timing.m);
+    const Row& row = rows.emplace_back(Row{cli::aiter_problem(timing.m, timing.n, timing.k), timing.kernel, timing.us});
     validate(row.problem);
   }
   return rows;

@@ -1,0 +1,21 @@
+// Tables of measured kernel times, with the columns m, n, k, kernel and us in any order.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace fp4jit {
+
+struct Timing {
+  std::int64_t m = 0;
+  std::int64_t n = 0;
+  std::int64_t k = 0;
+  std::string kernel;
+  double us = 0;
+};
+
+// Throws ErrorCode::bad_file, with the line, unless there is at least one row and every row can be read.
+std::vector<Timing> parse_timings(std::string bytes, const std::string& name);
+
+}  // namespace fp4jit
