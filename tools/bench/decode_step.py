@@ -90,9 +90,9 @@ def time_ms(layers: nn.ModuleList, head: nn.Linear, batch: int, context: int) ->
     angles = torch.rand(HEAD // 2, **BF16)
     rotation = torch.stack([angles.cos().repeat(2), torch.cat([-angles.sin(), angles.sin()])])
     linears = [module for module in layers.modules() if isinstance(module, nn.Linear | Linear)]
-    calls = [partial(linear, inputs_of(linear, batch)) for linear in linears]
+    inputs = [inputs_of(linear, batch) for linear in linears]
     whole = replay_ms(partial(step, layers, head, inputs_of(head, batch), caches, rotation))
-    return whole, replay_ms(lambda: [call() for call in calls])
+    return whole, replay_ms(lambda: [linear.forward(x) for linear, x in zip(linears, inputs, strict=True)])
 
 
 def main() -> None:
