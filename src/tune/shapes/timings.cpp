@@ -21,7 +21,7 @@ struct Header {
 
 std::optional<Header> read_header(std::string_view line) {
   for (const char separator : kSeparators) {
-    const Header header{separator, split_cells(lower_case(line), separator).cells};
+    Header header{separator, split_cells(lower_case(line), separator).cells};
     const auto named_once = [&](std::string_view column) { return std::ranges::count(header.names, column) == 1; };
     if (std::ranges::all_of(kColumns, named_once)) return header;
   }
