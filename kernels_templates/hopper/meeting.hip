@@ -17,19 +17,15 @@ class Meeting {
       : quads_(reinterpret_cast<Quad*>(shared + kSumsOffset)), arrivals_{shared_address(shared + kSumsBarrierOffset)} {
     if constexpr (kRanks > 1) {
       if (thread_id() == 0) arrivals_.initialise(1);
-      // Sums with a place of their own can be sent as soon as every peer has come this far.
-      if constexpr (!kOverwritesOperands) cluster_arrive();
     }
+    announce();
   }
 
-  // Warps that hold no sums call this last. An exit stands in for an arrival on the chip but not under
-  // compute-sanitizer, and an exit between arriving and waiting can hang the cluster.
-  DEVICE void stand_aside() {
-    if constexpr (kRanks > 1) {
-      __syncwarp();
-      cluster_arrive();
-      cluster_wait();
-    }
+  // Warps that hold no sums call announce() first and wait_for_room() last, like the others. A warp that exits between
+  // arriving and waiting can hang the cluster, and so can one that arrives late under compute-sanitizer.
+  DEVICE void announce() {
+    // Sums with a place of their own can be sent as soon as every peer has come this far.
+    if constexpr (kRanks > 1 && !kOverwritesOperands) cluster_arrive();
   }
 
   DEVICE u32 rank_of(const Tile& tile) { return kRanks > 1 ? tile.slice : 0; }

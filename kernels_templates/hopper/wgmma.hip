@@ -44,6 +44,8 @@ DEVICE void feed_by_copy_engine(TileWalk walk, const TensorMap* map, Range slice
   do {
 #pragma unroll 1
     for (int step = slice.begin; step < slice.end; ++step, slot.advance(1)) {
+      // Large images would hold up the first weights and each other.
+      if (kImageBytes >= 32 * 1024 && slot.index == 1 && slot.round == 0) ring.wait_until_full(Slot(0));
       ring.wait_until_free(slot);
       if constexpr (kMapped) {
         ring.fetch(slot, *map, step, walk.tile.m, args.a_batch_stride == 0 ? 0 : walk.tile.batch);
@@ -220,12 +222,16 @@ DEVICE void run_warps(const KernelArguments& args, const TensorMap* map) {
 
   if (warp_id() >= kMathWarps) {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
+    Meeting::announce();
     if constexpr (kSeparate || kMapped) {
       feed_by_copy_engine(walk, map, slice, ring);
     } else {
       feed_converting(args, walk.tile, slice, ring);
     }
-    Meeting::stand_aside();
+    if constexpr (Meeting::kRanks > 1) {
+      __syncwarp();
+      Meeting::wait_for_room();
+    }
   } else {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kMathRegisters));
     compute(walk, slice, ring, shared);

@@ -12,43 +12,44 @@ namespace {
 
 // Nanoseconds, fitted to tuning runs on an H100. A fragment is one step of 16 rows; a job is one step of 8 tokens.
 struct Prices {
-  double launch = 1500;
-  double no_overlap = 820;
+  double launch = 1400;
+  double no_overlap = 950;
   double late_overlap = 230;
-  double crowded_overlap = 0.01;  // the share lost where an early successor piles onto a few multiprocessors
-  double prepare = 1000;
-  double prepare_job = 0.28;
-  double round = 1800;
-  double persistent_round = 720;
-  double warp = 2;
-  double memory_latency = 610;
-  double image_latency = 180;
-  double unit_kilobyte = 27;     // of weights, through one multiprocessor
-  double cached_kilobyte = 3;    // of activations, likewise
-  double chip_kilobyte = 0.034;  // of both, from the cache
-  double ring_kilobyte = 12;     // deep rings start slowly, and take the cache that scales would hit
-  double widen = 54;             // a fragment, on one scheduler
-  double regroup = 52;           // more for each, beside a tensor map
-  double warp_turn = 6.2;        // a step's overhead, likewise
-  double ring_turn = 15;
-  double mma_tokens = 20;      // a fragment by 8 tokens
-  double mma_load = 12;        // a step by 8 tokens
-  double wgmma_issue = 48;     // a fragment
-  double wgmma_overlap = 7.4;  // what a fragment by 8 tokens keeps from other instructions
-  double wgmma_tokens = 19;
-  double copy_job = 38;
-  double convert_job = 53;
+  double crowded_overlap = 0.0079;  // the share lost where an early successor piles onto a few multiprocessors
+  double prepare = 1300;
+  double prepare_job = 0.3;
+  double round = 1700;
+  double persistent_round = 1700;
+  double warp = 1.8;
+  double memory_latency = 620;
+  double image_latency = 160;
+  double unit_kilobyte = 26;      // of weights, through one multiprocessor
+  double cached_kilobyte = 0.84;  // of activations, likewise
+  double chip_kilobyte = 0.037;   // of both, from the cache
+  double ring_kilobyte = 12;      // deep rings start slowly, and take the cache that scales would hit
+  double image_ring_kilobyte = 1.2;
+  double widen = 61;       // a fragment, on one scheduler
+  double regroup = 51;     // more for each, beside a tensor map
+  double warp_turn = 5.4;  // a step's overhead, likewise
+  double ring_turn = 11;
+  double mma_tokens = 17;      // a fragment by 8 tokens
+  double mma_load = 13;        // a step by 8 tokens
+  double wgmma_issue = 50;     // a fragment
+  double wgmma_overlap = 6.4;  // what a fragment by 8 tokens keeps from other instructions
+  double wgmma_tokens = 18;
+  double copy_job = 40;
+  double convert_job = 57;
   double unpack_job = 110;
   double feeder_job = 350;
-  double stalls = 0.7;  // a lone warp takes this much longer than its instructions
-  double reload = 1300;
-  double cluster = 50;
+  double stalls = 0.67;  // a lone warp takes this much longer than its instructions
+  double reload = 1200;
+  double cluster = 30;
   double cluster_rank = 1.5;
   double hand_off = 2600;
-  double room = 37;
-  double stored_fragment = 2;
-  double exchanged_fragment = 3;
-  double sum_fragment = 6;
+  double room = 40;
+  double stored_fragment = 1.7;
+  double exchanged_fragment = 5.2;
+  double sum_fragment = 1.8;
   double sent_fragment = 21;
   double handed_fragment = 8;
 };
@@ -105,11 +106,13 @@ class Model {
     const auto all_jobs =
         static_cast<double>(variant_.tiles_m() * variant_.problem.l * geometry_.steps * geometry_.token_groups);
     const double ring_kilobytes = resident_ * config_.waves() * config_.stages * geometry_.row_groups;
+    const double image_ring_kilobytes = static_cast<double>(geometry_.held_steps * geometry_.image_bytes) / 1024;
     const double round = config_.extra(kPersistentKnob.name) != 0 ? kPrices.persistent_round : kPrices.round;
     return kPrices.launch + (overlap == 0 ? launches * kPrices.no_overlap : 0) +
            (overlap >= 2 ? kPrices.late_overlap : 0) +
            (config_.separate ? kPrices.prepare + all_jobs * kPrices.prepare_job : 0) +
-           ring_kilobytes * kPrices.ring_kilobyte + (rounds_ - 1) * round +
+           ring_kilobytes * kPrices.ring_kilobyte +
+           (converts() ? 0 : image_ring_kilobytes * kPrices.image_ring_kilobyte) + (rounds_ - 1) * round +
            per_unit_ * (config_.waves() + engine_.feeder_warps) * kPrices.warp;
   }
 

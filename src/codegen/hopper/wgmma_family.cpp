@@ -101,22 +101,20 @@ std::vector<int> tile_heights(std::int64_t m) {
 void add_depths(Config config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
   const std::int64_t turns = ceil_div(ceil_div(ceil_div(problem.k, kStepK), config.split_k), config.waves_k);
   // Beyond this a ring hides no more latency.
-  const std::int64_t longest_ring = is_copied(config) ? 1024 / config.tile_m : 16;
+  const std::int64_t longest_ring = std::min(1024 / config.tile_m, kMaxRingSteps);
   const std::int64_t room = target.shared_bytes - (config.separate ? kPrepareSharedBytes : 0);
   for (const int stages : {2, 3, 4}) {
     if (stages > 2 && stages > turns) continue;
     config.stages = static_cast<int>(std::min<std::int64_t>(stages, turns));
-    for (std::int64_t held = std::min(turns, std::min<std::int64_t>(longest_ring, 16) / config.waves_k); held > 0;
-         --held) {
+    for (std::int64_t held = std::min(turns, longest_ring / config.waves_k); held > 0; --held) {
       config.tile_k = static_cast<int>(held) * config.waves_k * kStepK;
       if (Geometry({problem, config, target}).shared_bytes <= room) break;
     }
     configs.push_back(config);
-    // A shorter ring can leave the sums a place of their own.
+    // A shorter ring starts sooner, and can leave the sums a place of their own.
     Config shorter = config;
-    shorter.tile_k -= config.waves_k * kStepK;
-    const auto sums_apart = [&](const Config& other) { return Geometry({problem, other, target}).sums_offset != 0; };
-    if (shorter.tile_k > 0 && !sums_apart(config) && sums_apart(shorter)) configs.push_back(shorter);
+    shorter.tile_k = 512 / config.tile_m / config.waves_k * config.waves_k * kStepK;
+    if (shorter.tile_k > 0 && shorter.tile_k < config.tile_k) configs.push_back(shorter);
   }
 }
 
