@@ -26,7 +26,7 @@ class Tile(NamedTuple):
 
 def tiles(problem: Problem) -> list[Tile]:
     if problem.m > 64:
-        return [Tile(True, 128, 64, 128, 4, 3), Tile(True, 128, 128, 128, 8, 3)]
+        return [Tile(True, 64, 64, 128, 4, 3), Tile(True, 128, 64, 128, 4, 3), Tile(True, 128, 128, 128, 8, 3)]
     m = max(16, next_power_of_2(problem.m))
     wide = [Tile(True, m, 64, 256, 4), Tile(True, m, 128, 128, 4)]
     # Triton leads on small weights, so those get more tries.
@@ -53,7 +53,9 @@ def gemm_variants(case: Case) -> Iterator[Variant]:
             continue
         count = cdiv(p.m, tile.m) * cdiv(p.n, tile.n)
         fitting = [s for s in SPLITS if s == 1 or (s <= p.k // tile.k and s * count * p.batch <= len(counters))]
-        fitting.sort(key=lambda s: abs(s * count * p.batch - 3 * processors))
+        # With many rows the partial sums are large, and soon cost more than the extra blocks gain.
+        if p.m <= 32:
+            fitting.sort(key=lambda s: abs(s * count * p.batch - 3 * processors))
         for splits in fitting[:3]:
             run = functools.partial(launch, tile, count, splits)
             yield Variant(f"{tile}, {splits} parts of K", [case.b.codes, case.b.scales], run)
