@@ -14,43 +14,45 @@ namespace {
 struct Prices {
   double launch = 1400;
   double no_overlap = 950;
-  double late_overlap = 230;
-  double crowded_overlap = 0.0079;  // the share lost where an early successor piles onto a few multiprocessors
-  double prepare = 1300;
-  double prepare_job = 0.3;
-  double round = 1700;
-  double persistent_round = 1700;
-  double warp = 1.8;
-  double memory_latency = 620;
-  double image_latency = 160;
-  double unit_kilobyte = 26;      // of weights, through one multiprocessor
-  double cached_kilobyte = 0.84;  // of activations, likewise
-  double chip_kilobyte = 0.037;   // of both, from the cache
-  double ring_kilobyte = 12;      // deep rings start slowly, and take the cache that scales would hit
-  double image_ring_kilobyte = 1.2;
-  double widen = 61;       // a fragment, on one scheduler
-  double regroup = 51;     // more for each, beside a tensor map
-  double warp_turn = 5.4;  // a step's overhead, likewise
-  double ring_turn = 11;
-  double mma_tokens = 17;      // a fragment by 8 tokens
-  double mma_load = 13;        // a step by 8 tokens
-  double wgmma_issue = 50;     // a fragment
-  double wgmma_overlap = 6.4;  // what a fragment by 8 tokens keeps from other instructions
-  double wgmma_tokens = 18;
-  double copy_job = 40;
-  double convert_job = 57;
-  double unpack_job = 110;
-  double feeder_job = 350;
-  double stalls = 0.67;  // a lone warp takes this much longer than its instructions
-  double reload = 1200;
-  double cluster = 30;
-  double cluster_rank = 1.5;
+  double late_overlap = 310;
+  double prepare = 1100;
+  double prepare_job = 0.92;
+  double crowded_job = 0.79;
+  double worst_crowding = 3000;
+  double late_prepare = 310;
+  double round = 64;
+  double persistent_round = 190;
+  double warp = 2.2;
+  double memory_latency = 590;
+  double image_latency = 520;
+  double unit_kilobyte = 14;      // of weights, through one multiprocessor
+  double cached_kilobyte = 0.76;  // of activations, likewise
+  double chip_kilobyte = 0.024;   // of both, from the cache
+  double ring_kilobyte = 16;      // deep rings start slowly, and take the cache that scales would hit
+  double image_ring_kilobyte = 0.66;
+  double widen = 73;       // a fragment, on one scheduler
+  double regroup = 44;     // more for each, beside a tensor map
+  double warp_turn = 4.3;  // a step's overhead, likewise
+  double ring_turn = 4.3;
+  double mma_tokens = 15;      // a fragment by 8 tokens
+  double mma_load = 9.8;       // a step by 8 tokens
+  double wgmma_issue = 30;     // a fragment
+  double wgmma_overlap = 6.8;  // what a fragment by 8 tokens keeps from other instructions
+  double wgmma_tokens = 17;
+  double copy_job = 44;
+  double convert_job = 68;
+  double unpack_job = 86;
+  double feeder_job = 230;
+  double stalls = 0.6;  // a lone warp takes this much longer than its instructions
+  double reload = 1100;
+  double cluster = 33;
+  double cluster_rank = 1.7;
   double hand_off = 2600;
-  double room = 40;
-  double stored_fragment = 1.7;
-  double exchanged_fragment = 5.2;
-  double sum_fragment = 1.8;
-  double sent_fragment = 21;
+  double room = 330;
+  double stored_fragment = 0.8;
+  double exchanged_fragment = 1.3;
+  double sum_fragment = 1.1;
+  double sent_fragment = 14;
   double handed_fragment = 8;
 };
 constexpr Prices kPrices;
@@ -62,6 +64,12 @@ double overlapped(std::initializer_list<double> parts) {
   return std::cbrt(sum);
 }
 
+// A cluster stays within one group of about 16 multiprocessors, which leaves some of them over.
+int usable_units(const Target& target, int cluster_size) {
+  if (cluster_size <= 2) return target.compute_units;
+  return 16 % cluster_size <= 1 ? target.compute_units * 10 / 11 : target.compute_units * 3 / 4;
+}
+
 class Model {
  public:
   Model(const Variant& variant, const Engine& engine)
@@ -70,11 +78,9 @@ class Model {
     const int warps = config_.waves() + engine.feeder_warps;
     const auto fit = std::min<std::int64_t>({(target.shared_bytes + 1024) / (geometry_.shared_bytes + 1024), 64 / warps,
                                              2048 / (warps * round_up(engine.registers, 8))});
-    // A cluster stays within one group of multiprocessors, which leaves some of them over.
-    const int units = geometry_.cluster_size > 2 ? target.compute_units * 10 / 11 : target.compute_units;
+    const int units = usable_units(target, geometry_.cluster_size);
     per_unit_ = static_cast<double>(ceil_div(variant.workgroups(), std::max(units, 1)));
     resident_ = config_.extra(kPersistentKnob.name) != 0 ? 1 : std::clamp(static_cast<double>(fit), 1.0, per_unit_);
-    has_room_ = static_cast<double>(fit) > per_unit_;
     rounds_ = std::ceil(per_unit_ / resident_);
     turns_ = static_cast<double>(ceil_div(geometry_.slice_steps, config_.waves_k));
     jobs_ = geometry_.slice_steps * config_.tile_m / 8.0;
@@ -82,8 +88,7 @@ class Model {
 
   [[nodiscard]] double total() const {
     const double main_loop = overlapped({memory(), issuing(), multiplying(), feeding(), waiting()});
-    const bool crowds = config_.extra(kOverlapKnob.name) == 1 && has_room_;
-    return launching() + converting() + main_loop * (crowds ? 1 + kPrices.crowded_overlap : 1) + finishing();
+    return launching() + preparing() + converting() + main_loop + finishing();
   }
 
  private:
@@ -102,18 +107,25 @@ class Model {
 
   [[nodiscard]] double launching() const {
     const int overlap = config_.extra(kOverlapKnob.name);
-    const double launches = config_.separate ? 2 : 1;
-    const auto all_jobs =
-        static_cast<double>(variant_.tiles_m() * variant_.problem.l * geometry_.steps * geometry_.token_groups);
-    const double ring_kilobytes = resident_ * config_.waves() * config_.stages * geometry_.row_groups;
-    const double image_ring_kilobytes = static_cast<double>(geometry_.held_steps * geometry_.image_bytes) / 1024;
+    const double waits = overlap == 0 ? (config_.separate ? 2 : 1) * kPrices.no_overlap : 0;
+    const double lateness = overlap >= 2 && !config_.separate ? kPrices.late_overlap : 0;
     const double round = config_.extra(kPersistentKnob.name) != 0 ? kPrices.persistent_round : kPrices.round;
-    return kPrices.launch + (overlap == 0 ? launches * kPrices.no_overlap : 0) +
-           (overlap >= 2 ? kPrices.late_overlap : 0) +
-           (config_.separate ? kPrices.prepare + all_jobs * kPrices.prepare_job : 0) +
-           ring_kilobytes * kPrices.ring_kilobyte +
-           (converts() ? 0 : image_ring_kilobytes * kPrices.image_ring_kilobyte) + (rounds_ - 1) * round +
+    const double ring_kilobytes = resident_ * config_.waves() * config_.stages * geometry_.row_groups;
+    const double image_ring_kilobytes =
+        converts() ? 0 : static_cast<double>(geometry_.held_steps * geometry_.image_bytes) / 1024;
+    return kPrices.launch + waits + lateness + (rounds_ - 1) * round + ring_kilobytes * kPrices.ring_kilobyte +
+           image_ring_kilobytes * kPrices.image_ring_kilobyte +
            per_unit_ * (config_.waves() + engine_.feeder_warps) * kPrices.warp;
+  }
+
+  [[nodiscard]] double preparing() const {
+    if (!config_.separate) return 0;
+    const auto jobs =
+        static_cast<double>(variant_.tiles_m() * variant_.problem.l * geometry_.steps * geometry_.token_groups);
+    const int overlap = config_.extra(kOverlapKnob.name);
+    // Started early, the next call's prepare kernel piles onto the few multiprocessors that have room.
+    const double crowding = overlap == 1 ? std::min(jobs * kPrices.crowded_job, kPrices.worst_crowding) : 0;
+    return kPrices.prepare + jobs * kPrices.prepare_job + crowding + (overlap == 3 ? kPrices.late_prepare : 0);
   }
 
   [[nodiscard]] double memory() const {
@@ -183,7 +195,6 @@ class Model {
   Geometry geometry_;
   double per_unit_;  // workgroups of the busiest multiprocessor
   double resident_;  // of those, at a time
-  bool has_room_;    // for a successor's workgroups
   double rounds_;
   double turns_;  // steps of one warp
   double jobs_;   // of one workgroup

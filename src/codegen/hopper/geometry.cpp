@@ -111,7 +111,7 @@ std::vector<Config> shortlist(const Family& family, const Problem& problem, cons
   const bool overlaps = target.version >= 90;
   std::vector<std::pair<double, std::size_t>> ranked;
   for (std::size_t index = 0; index < configs.size(); ++index) {
-    configs[index].set_extra(kOverlapKnob.name, overlaps ? 1 : 0);
+    configs[index].set_extra(kOverlapKnob.name, overlaps ? 2 : 0);
     const Variant variant{problem, configs[index], target};
     if (!family.why_illegal(variant)) ranked.emplace_back(family.cost_us(variant), index);
   }
@@ -122,7 +122,7 @@ std::vector<Config> shortlist(const Family& family, const Problem& problem, cons
     Config& config = configs[ranked[rank].second];
     kept.push_back(config);
     if (!overlaps) continue;
-    config.set_extra(kOverlapKnob.name, 2);
+    config.set_extra(kOverlapKnob.name, 1);
     kept.push_back(config);
     // Waiting for the exit pays only where the successor is small, as fp4jit_prepare is.
     config.set_extra(kOverlapKnob.name, config.separate ? 3 : 0);
