@@ -21,6 +21,7 @@ constexpr std::int64_t kMostDistinctM = 4096;
 // A winner depends more on its weights' shape than on M, and little on layouts and types.
 constexpr double kWeightsFactor = 4;
 constexpr double kPerOtherField = 0.25;
+constexpr double kToleratedLoss = 1.05;
 
 double doublings(std::int64_t a, std::int64_t b) {
   return std::log2(static_cast<double>(std::max(a, b)) /
@@ -54,6 +55,20 @@ std::optional<double> distance_in_the_rest(const Key& wanted, const Key& stored)
                          wanted.compute_units != stored.compute_units};
   return kWeightsFactor * (doublings(a.n * a.l, b.n * b.l) + doublings(a.k, b.k)) +
          kPerOtherField * static_cast<double>(std::ranges::count(others, true));
+}
+
+double cost_over_heuristic(const Problem& problem, const Config& config, const Target& target) {
+  return rank_cost(problem, config, target) / rank_cost(problem, heuristic_config(problem, target), target);
+}
+
+// Tiles that fill the chip once for one problem can need a second round for its neighbour. The cost model sees that.
+// What it holds against the variant on the problem where it won does not count.
+bool carries_over(const Entry& entry, const Problem& problem, const Target& target) {
+  const double here = cost_over_heuristic(problem, entry.config, target);
+  if (here <= kToleratedLoss) return true;
+  const Problem& home = entry.key.problem;
+  return !why_illegal(home, entry.config, target) &&
+         here <= kToleratedLoss * cost_over_heuristic(home, entry.config, target);
 }
 
 }  // namespace
@@ -99,6 +114,7 @@ Choice Chooser::at(std::int64_t m) const {
       }
       continue;
     }
+    if (!exact && !carries_over(*match.entry, problem, target_)) break;
     choice.config = match.entry->config;
     choice.origin = exact ? ChoiceOrigin::exact : ChoiceOrigin::nearest;
     choice.entry = *match.entry;

@@ -1,4 +1,4 @@
-// Which variant serves a problem: the exact entry, else the nearest legal one, else the heuristic.
+// Which variant serves a problem: the exact entry, else the nearest legal one if it suits, else the heuristic.
 #pragma once
 
 #include <filesystem>

@@ -56,7 +56,8 @@ void Selector::select_each(const Problem& problem, std::int64_t first_m,
 
 Selection Selector::selection_of(Choice choice) {
   for (const std::string& stale : choice.stale) warn_once_(stale);
-  if (!choice.entry) return {std::move(choice.config), Origin::heuristic, "no database has a near entry", true};
+  if (!choice.entry)
+    return {std::move(choice.config), Origin::heuristic, "no database has a near entry that suits", true};
   const bool exact = choice.origin == ChoiceOrigin::exact;
   const std::string where = choice.database.empty() ? "tuned by this handle" : "in " + choice.database;
   return {.config = std::move(choice.config),

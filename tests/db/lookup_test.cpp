@@ -97,10 +97,31 @@ TEST_CASE("the nearest entry is that of the same weights and the closest M, with
   CHECK(lender(1) == problem_at(16));
   CHECK(lender(24) == problem_at(16));
   CHECK(lender(32) == problem_at(64));
-  CHECK(lender(256) == problem_at(64));
+  CHECK(lender(100) == problem_at(64));
   const Choice far = choose(databases, problem_at(257));
   CHECK(far.origin == ChoiceOrigin::heuristic);
   CHECK(far.config == heuristic_config(problem_at(257), card().target));
+}
+
+TEST_CASE("the nearest entry is passed over where its tiles do not suit") {
+  const DeviceInfo h100{.name = "H100", .target = target_for("sm_90")};
+  const auto origin = [&](const Problem& tuned, const char* config, const Problem& wanted) {
+    Entry entry = entry_for(tuned, 0, h100);
+    entry.config = parse_config(config);
+    const std::vector databases{database_of({entry})};
+    return choose_config(databases, wanted, h100).origin;
+  };
+  // 112 workgroups on 132 multiprocessors.
+  const Problem tuned{.m = 64, .n = 7168, .k = 2048};
+  const char* const one_round = "wgmma:tile=64x64x1024,waves=1x4x2,stages=2,quant=separate,overlap=2";
+  CHECK(origin(tuned, one_round, {.m = 50, .n = 7168, .k = 2048}) == ChoiceOrigin::nearest);
+  CHECK(origin(tuned, one_round, {.m = 64, .n = 8192, .k = 2048}) == ChoiceOrigin::nearest);
+  CHECK(origin(tuned, one_round, {.m = 64, .n = 9216, .k = 2048}) == ChoiceOrigin::heuristic);
+  // It would read the weights once for each token.
+  const char* const one_token = "mma:tile=1x64x2048,waves=1x4x4,stages=2,overlap=1";
+  CHECK(origin({.m = 1, .n = 7168, .k = 2048}, one_token, {.m = 7, .n = 7168, .k = 2048}) == ChoiceOrigin::heuristic);
+  // An exact entry is never doubted.
+  CHECK(origin(tuned, one_token, tuned) == ChoiceOrigin::exact);
 }
 
 TEST_CASE("an entry for a retired kernel opens, is reported as stale and falls back") {

@@ -14,7 +14,7 @@ namespace fp4jit::cli {
 namespace {
 
 std::string reason_for(const Choice& choice) {
-  if (!choice.entry) return "no database has a legal entry near this problem, so the cost model chose";
+  if (!choice.entry) return "no database has a near entry that suits this problem, so the cost model chose";
   const Entry& entry = *choice.entry;
   const std::string what = choice.origin == ChoiceOrigin::exact
                                ? "this problem"
