@@ -85,6 +85,7 @@ std::vector<std::string> compile_options(const Target& target) {
     const std::string arch = target.version == 90 ? "sm_90a" : target.arch;
     return {"--gpu-architecture=" + arch,
             "--std=c++20",
+            "--disable-warnings",  // those about unused helpers would bury an error
             "--fmad=false",
             "--ftz=false",
             "--prec-div=true",

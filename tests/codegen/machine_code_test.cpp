@@ -116,6 +116,20 @@ TEST_CASE("No shipped gfx950 variant spills") {
   }
 }
 
+TEST_CASE("The largest legal tiles of wgmma compile") {
+  const Target target = target_for("sm_90");
+  if (!has_compiler(target)) return;
+  const Problem problem{.m = 512, .n = 1024, .k = 1024};
+  // Each count of warps leaves a thread other registers, at its start and after the feeders give up theirs.
+  for (const char* const warps : {"4x1", "4x1,feeders=1", "8x1", "8x1,feeders=1", "12x1,feeders=1", "16x1"}) {
+    Config config = parse_config(std::string("wgmma:tile=256x64x384,waves=1x") + warps);
+    config.tile_n = 16 * config.waves_n;
+    while (config.tile_m > 8 && why_illegal(problem, config, target)) config.tile_m -= 8;
+    INFO(to_string(config));
+    CHECK_FALSE(machine_code(problem, config, target).empty());
+  }
+}
+
 TEST_CASE("Every op compiles for every NVIDIA generation") {
   const Target target = target_for(GENERATE("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"));
   if (!has_compiler(target)) return;

@@ -77,6 +77,7 @@ TEST_CASE("An illegal variant is refused with the rule that it breaks") {
       {"sm_90", "wgmma:tile=64x64x256,waves=1x4x1", "ring of activations is too short"},
       {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,tma=1", "a w4a16 op"},
       {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,persistent=1", "persistent needs tma or quant=separate"},
+      {"sm_90", "wgmma:tile=256x128x384,waves=1x8x1,feeders=1", "would spill"},
       {"sm_90", "wgmma:tile=256x128x512,waves=1x8x1,quant=separate", "shared memory"},
   }));
   const Problem problem{.m = 64, .n = 4096, .k = 2048};

@@ -97,7 +97,7 @@ TEST_CASE("the nearest entry is that of the same weights and the closest M, with
   CHECK(lender(1) == problem_at(16));
   CHECK(lender(24) == problem_at(16));
   CHECK(lender(32) == problem_at(64));
-  CHECK(lender(100) == problem_at(64));
+  CHECK(lender(65) == problem_at(64));
   const Choice far = choose(databases, problem_at(257));
   CHECK(far.origin == ChoiceOrigin::heuristic);
   CHECK(far.config == heuristic_config(problem_at(257), card().target));

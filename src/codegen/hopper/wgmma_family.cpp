@@ -156,7 +156,10 @@ class WgmmaFamily final : public Family {
     if (auto why = why_feeding_illegal(variant)) return why;
     if (auto why = why_ring_illegal(variant)) return why;
     const Registers registers = share_registers(variant);
-    if (registers.needed > registers.math) return "its accumulators would spill; use a smaller tile or fewer waves";
+    // The assembler wants one wgmma to fit in the registers that a thread starts with.
+    if (registers.needed > registers.math || config.tile_m / 2 + 32 > registers.at_launch) {
+      return "its accumulators would spill; use a smaller tile or fewer waves";
+    }
     return std::nullopt;
   }
 
