@@ -114,7 +114,12 @@ Choice Chooser::at(std::int64_t m) const {
       }
       continue;
     }
-    if (!exact && !carries_over(*match.entry, problem, target_)) break;
+    if (!exact && !carries_over(*match.entry, problem, target_)) {
+      // Another M of the same weights may suit, and may need no compile of its own.
+      const Problem& home = match.entry->key.problem;
+      if (home.n == problem.n && home.k == problem.k) continue;
+      break;
+    }
     choice.config = match.entry->config;
     choice.origin = exact ? ChoiceOrigin::exact : ChoiceOrigin::nearest;
     choice.entry = *match.entry;

@@ -123,8 +123,6 @@ struct CudaContext {
       check(api->set_function_attribute(kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, dynamic_shared_bytes),
             fmt::format("give {} {} bytes of shared memory", name, dynamic_shared_bytes));
     }
-    // Permits clusters of more than eight workgroups. Where that is refused, so is the launch of such a kernel.
-    if (hopper) api->set_function_attribute(kernel, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1);
     return kernel;
   }
 

@@ -75,6 +75,8 @@ TEST_CASE("An illegal variant is refused with the rule that it breaks") {
       {"sm_90", "mma:tile=1x16x128,split=2", "counters"},
       {"sm_90", "mma:tile=8x1024x128,waves=1x64x1", "1024 threads"},
       {"sm_90", "wgmma:tile=64x64x256,waves=1x4x1", "ring of activations is too short"},
+      {"sm_90", "wgmma:tile=8x64x1152,waves=1x4x3,feeders=1", "ring of activations is too short"},
+      {"sm_90", "wgmma:tile=24x64x768,waves=1x4x2,feeders=1", "ring of activations is too short"},
       {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,tma=1", "a w4a16 op"},
       {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,persistent=1", "persistent needs tma or quant=separate"},
       {"sm_90", "wgmma:tile=256x128x384,waves=1x8x1,feeders=1", "would spill"},
@@ -83,6 +85,37 @@ TEST_CASE("An illegal variant is refused with the rule that it breaks") {
   const Problem problem{.m = 64, .n = 4096, .k = 2048};
   CHECK_THROWS_WITH(generate_source(problem, parse_config(config), target_for(arch)),
                     Catch::Contains(rule) && Catch::Contains("64x4096x2048"));
+}
+
+// A feeder that waits for a slot's last release must know of the one before, or the two look alike. It knows that from
+// an earlier wait on the same group of waves, for a step at most one ring back.
+TEST_CASE("No feeder of a legal wgmma variant can miss a turn of the ring") {
+  const Target target = target_for("sm_90");
+  const Problem problem{.m = 64, .n = 4096, .k = 65536};
+  const auto misses_a_turn = [](int feeders, int jobs_per_step, int groups, int slots) {
+    for (int job = 2 * slots * jobs_per_step; job < 20 * slots * jobs_per_step; ++job) {
+      const int step = job / jobs_per_step;
+      int earlier = job - feeders;
+      while (earlier >= 0 && (step - earlier / jobs_per_step) % groups != 0) earlier -= feeders;
+      if (earlier < 0 || step - earlier / jobs_per_step > slots) return true;
+    }
+    return false;
+  };
+  const int feeders = GENERATE(4, 8);
+  const int groups = GENERATE(1, 2, 3, 4);
+  int legal = 0;
+  for (int tokens = 8; tokens <= 64; tokens += 8) {
+    for (int slots = groups; slots <= 32; slots += groups) {
+      Config config{
+          .family = "wgmma", .tile_m = tokens, .tile_n = 64, .tile_k = 128 * slots, .waves_n = 4, .waves_k = groups};
+      config.set_extra("feeders", feeders / 8);
+      if (why_illegal(problem, config, target)) continue;
+      ++legal;
+      INFO(to_string(config));
+      CHECK_FALSE(misses_a_turn(feeders, tokens / 8, groups, slots));
+    }
+  }
+  CHECK(legal > 0);
 }
 
 TEST_CASE("An unsupported chip is refused before any compiler sees its name") {

@@ -120,6 +120,14 @@ TEST_CASE("the nearest entry is passed over where its tiles do not suit") {
   // It would read the weights once for each token.
   const char* const one_token = "mma:tile=1x64x2048,waves=1x4x4,stages=2,overlap=1";
   CHECK(origin({.m = 1, .n = 7168, .k = 2048}, one_token, {.m = 7, .n = 7168, .k = 2048}) == ChoiceOrigin::heuristic);
+  const auto entry = [&](std::int64_t m, const char* config) {
+    Entry made = entry_for({.m = m, .n = 7168, .k = 2048}, 0, h100);
+    made.config = parse_config(config);
+    return made;
+  };
+  const std::vector both{database_of(
+      {entry(1, one_token), entry(16, "mma:tile=16x128x1024,waves=1x8x1,stages=3,split=2,cluster=1,overlap=1")})};
+  CHECK(choose_config(both, {.m = 9, .n = 7168, .k = 2048}, h100).config.tile_n == 128);
   // An exact entry is never doubted.
   CHECK(origin(tuned, one_token, tuned) == ChoiceOrigin::exact);
 }

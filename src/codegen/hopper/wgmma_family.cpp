@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "codegen/hopper/cost.hpp"
 #include "codegen/hopper/geometry.hpp"
@@ -45,6 +46,15 @@ Registers share_registers(const Variant& variant) {
                           : Registers{at_launch, needed, at_launch, at_launch};
 }
 
+// A barrier tells only odd rounds from even ones, and each group of waves along K releases its steps at its own pace.
+// So a feeder must wait on each of its groups within every turn of the ring, or it takes an old release for a new one.
+int steps_between_visits(const Config& config) {
+  const int feeders = feeder_warps(config);
+  const int jobs_per_step = config.tile_m / 8;
+  if (config.waves_k == 1) return static_cast<int>(ceil_div(feeders, jobs_per_step));
+  return std::lcm(feeders / std::gcd(feeders, jobs_per_step), config.waves_k);
+}
+
 std::optional<std::string> why_ring_illegal(const Variant& variant) {
   const Config& config = variant.config;
   const Geometry geometry(variant);
@@ -52,8 +62,7 @@ std::optional<std::string> why_ring_illegal(const Variant& variant) {
   if (geometry.held_steps >= geometry.slice_steps && !is_persistent(config)) return std::nullopt;
   // A step is released only once its warps have the next, and converting feeders work half a ring ahead.
   const int spare_steps = is_copied(config) ? geometry.held_steps : geometry.held_steps - geometry.held_steps / 2;
-  // A feeder that skips a whole turn of the ring would mistake an old release for a new one.
-  const bool feeders_skip = !is_copied(config) && feeder_warps(config) > geometry.token_groups * geometry.held_steps;
+  const bool feeders_skip = !is_copied(config) && steps_between_visits(config) > geometry.held_steps;
   if (spare_steps <= config.waves_k || feeders_skip) return "the ring of activations is too short; raise tile K";
   return std::nullopt;
 }
