@@ -8,7 +8,8 @@ endif()
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(fp4jit_python NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fp4jit ${sources})
-target_compile_options(nanobind-static PRIVATE -w)
+# Its assertions would otherwise name the folder that it was installed in.
+target_compile_options(nanobind-static PRIVATE -w PUBLIC -ffile-prefix-map=${NB_DIR}=nanobind)
 target_link_libraries(fp4jit_python PRIVATE fp4jit_internal)
 # A process may load libfp4jit too, perhaps of another release.
 target_link_options(fp4jit_python PRIVATE LINKER:--exclude-libs,ALL)
