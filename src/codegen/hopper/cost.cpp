@@ -80,7 +80,7 @@ class Model {
                                              2048 / (warps * round_up(engine.registers, 8))});
     const int units = usable_units(target, geometry_.cluster_size);
     per_unit_ = static_cast<double>(ceil_div(variant.workgroups(), std::max(units, 1)));
-    resident_ = config_.extra(kPersistentKnob.name) != 0 ? 1 : std::clamp(static_cast<double>(fit), 1.0, per_unit_);
+    resident_ = is_persistent(config_) ? 1 : std::clamp(static_cast<double>(fit), 1.0, per_unit_);
     rounds_ = std::ceil(per_unit_ / resident_);
     turns_ = static_cast<double>(ceil_div(geometry_.slice_steps, config_.waves_k));
     jobs_ = geometry_.slice_steps * config_.tile_m / 8.0;
@@ -92,8 +92,6 @@ class Model {
   }
 
  private:
-  [[nodiscard]] bool mapped() const { return config_.extra(kTmaKnob.name) != 0; }
-  [[nodiscard]] bool converts() const { return !config_.separate && !mapped(); }
   [[nodiscard]] double warps_per_scheduler() const { return std::ceil(config_.waves() * resident_ / 4); }
   [[nodiscard]] double stall_factor() const { return 1 + kPrices.stalls / warps_per_scheduler(); }
   // Steps of one warp that the busiest scheduler issues.
@@ -109,10 +107,10 @@ class Model {
     const int overlap = config_.extra(kOverlapKnob.name);
     const double waits = overlap == 0 ? (config_.separate ? 2 : 1) * kPrices.no_overlap : 0;
     const double lateness = overlap >= 2 && !config_.separate ? kPrices.late_overlap : 0;
-    const double round = config_.extra(kPersistentKnob.name) != 0 ? kPrices.persistent_round : kPrices.round;
+    const double round = is_persistent(config_) ? kPrices.persistent_round : kPrices.round;
     const double ring_kilobytes = resident_ * config_.waves() * config_.stages * geometry_.row_groups;
     const double image_ring_kilobytes =
-        converts() ? 0 : static_cast<double>(geometry_.held_steps * geometry_.image_bytes) / 1024;
+        !is_copied(config_) ? 0 : static_cast<double>(geometry_.held_steps * geometry_.image_bytes) / 1024;
     return kPrices.launch + waits + lateness + (rounds_ - 1) * round + ring_kilobytes * kPrices.ring_kilobyte +
            image_ring_kilobytes * kPrices.image_ring_kilobyte +
            per_unit_ * (config_.waves() + engine_.feeder_warps) * kPrices.warp;
@@ -145,9 +143,9 @@ class Model {
     const double tokens = geometry_.token_groups * geometry_.planes;
     const double multiply = engine_.warpgroup ? kPrices.wgmma_issue * geometry_.planes + tokens * kPrices.wgmma_overlap
                                               : tokens * kPrices.mma_tokens;
-    const double fragment = kPrices.widen + (mapped() ? kPrices.regroup : 0) + multiply;
+    const double fragment = kPrices.widen + (is_mapped(config_) ? kPrices.regroup : 0) + multiply;
     const double turn = kPrices.warp_turn + (engine_.warpgroup ? kPrices.ring_turn : tokens * kPrices.mma_load);
-    const double conversions = engine_.warpgroup && converts() ? per_unit_ * jobs_ / 4 * job() : 0;
+    const double conversions = engine_.warpgroup && !is_copied(config_) ? per_unit_ * jobs_ / 4 * job() : 0;
     return scheduled_turns() * (turn + geometry_.row_groups * fragment) * stall_factor() + conversions;
   }
 
@@ -157,7 +155,7 @@ class Model {
   }
 
   [[nodiscard]] double feeding() const {
-    if (!engine_.warpgroup || !converts()) return 0;
+    if (!engine_.warpgroup || is_copied(config_)) return 0;
     return rounds_ * std::ceil(jobs_ / engine_.feeder_warps) * (kPrices.feeder_job + job());
   }
 

@@ -93,7 +93,7 @@ void emit_geometry(const Variant& variant, SourceBuilder& source) {
   source.macro("CLUSTER_SIZE", std::to_string(geometry.cluster_size))
       .macro("MAPPED", std::to_string(variant.config.extra(kTmaKnob.name)))
       .constant("kOverlap", variant.config.extra(kOverlapKnob.name))
-      .constant("kPersistent", variant.config.extra(kPersistentKnob.name) != 0)
+      .constant("kPersistent", is_persistent(variant.config))
       .constant("kSumsOffset", static_cast<int>(geometry.sums_offset))
       .constant("kControlOffset", static_cast<int>(geometry.control_offset))
       .include(geometry.exchanges ? "hopper/exchange.hip" : "hopper/reduce.hip");

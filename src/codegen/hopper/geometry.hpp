@@ -18,6 +18,11 @@ inline constexpr ExtraKnob kOverlapKnob{"overlap", 3};
 inline constexpr ExtraKnob kPersistentKnob{"persistent", 1};
 inline constexpr ExtraKnob kTmaKnob{"tma", 1};
 
+inline bool is_mapped(const Config& config) { return config.extra(kTmaKnob.name) != 0; }
+inline bool is_persistent(const Config& config) { return config.extra(kPersistentKnob.name) != 0; }
+// The copy engine fills the ring, and the feeders convert nothing.
+inline bool is_copied(const Config& config) { return config.separate || is_mapped(config); }
+
 struct Geometry {
   explicit Geometry(const Variant& variant);
 

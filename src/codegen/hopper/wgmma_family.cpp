@@ -21,11 +21,6 @@ constexpr ExtraKnob kFeedersKnob{"feeders", 1};
 
 int feeder_warps(const Config& config) { return 4 + 4 * config.extra(kFeedersKnob.name); }
 
-bool is_mapped(const Config& config) { return config.extra(kTmaKnob.name) != 0; }
-bool is_persistent(const Config& config) { return config.extra(kPersistentKnob.name) != 0; }
-// The copy engine fills the ring, and the feeders convert nothing.
-bool is_copied(const Config& config) { return config.separate || is_mapped(config); }
-
 struct Registers {
   int at_launch;
   int needed;  // by a math thread
