@@ -31,7 +31,9 @@ class Tap final : public ForwardingDevice {
   void launch(const Launch& launch, Stream stream) override {
     if (recording_) {
       const auto& arguments = arguments_.emplace_back(launch.arguments.begin(), launch.arguments.end());
-      recorded_.emplace_back(launch).arguments = arguments;
+      Launch& copy = recorded_.emplace_back(launch);
+      copy.arguments = arguments;
+      if (launch.boxed != nullptr) copy.boxed = &boxed_.emplace_back(*launch.boxed);
     }
     if (!dropping) ForwardingDevice::launch(launch, stream);
   }
@@ -49,6 +51,7 @@ class Tap final : public ForwardingDevice {
   bool recording_ = false;
   std::vector<Launch> recorded_;
   std::deque<std::vector<std::byte>> arguments_;
+  std::deque<BoxedMatrices> boxed_;
 };
 
 double median(std::vector<double> values) {
