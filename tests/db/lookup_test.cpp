@@ -101,6 +101,15 @@ TEST_CASE("the nearest entry is that of the same weights and the closest M, with
   const Choice far = choose(databases, problem_at(257));
   CHECK(far.origin == ChoiceOrigin::heuristic);
   CHECK(far.config == heuristic_config(problem_at(257), card().target));
+
+  // With a variant that suits, the reach alone decides.
+  const auto origin_of_suitable = [](std::int64_t m) {
+    Entry entry = entry_for(problem_at(64));
+    entry.config = heuristic_config(problem_at(m), card().target);
+    return choose({database_of({entry})}, problem_at(m)).origin;
+  };
+  CHECK(origin_of_suitable(256) == ChoiceOrigin::nearest);
+  CHECK(origin_of_suitable(257) == ChoiceOrigin::heuristic);
 }
 
 TEST_CASE("the nearest entry is passed over where its tiles do not suit") {
