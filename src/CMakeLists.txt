@@ -15,15 +15,21 @@ foreach(layer ${layers})
   list(APPEND sources ${layer_sources})
 endforeach()
 
+# Only these see the vendors' headers, so that adding or dropping a vendor rebuilds little.
+set(back_ends ${CMAKE_CURRENT_SOURCE_DIR}/device/cuda.cpp ${CMAKE_CURRENT_SOURCE_DIR}/device/hip.cpp)
+list(REMOVE_ITEM sources ${back_ends})
+add_library(fp4jit_back_ends OBJECT ${back_ends})
+target_include_directories(fp4jit_back_ends PRIVATE . include ${PROJECT_SOURCE_DIR}/tools)
+target_link_libraries(fp4jit_back_ends PRIVATE fmt::fmt fp4jit_hip_headers fp4jit_cuda_headers)
+
 # The CLI and the tests link this archive; users link the shared library, which exports include/ alone.
-add_library(fp4jit_internal STATIC ${sources})
+add_library(fp4jit_internal STATIC ${sources} $<TARGET_OBJECTS:fp4jit_back_ends>)
 target_include_directories(fp4jit_internal PUBLIC . include ${PROJECT_SOURCE_DIR}/kernels_templates ${PROJECT_SOURCE_DIR}/tools
                            PRIVATE ${PROJECT_BINARY_DIR}/generated)
 target_compile_definitions(fp4jit_internal PUBLIC FP4JIT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(fp4jit_internal PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS}
-                                             fp4jit_hip_headers fp4jit_cuda_headers)
+target_link_libraries(fp4jit_internal PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads ${CMAKE_DL_LIBS})
 
-add_library(fp4jit SHARED $<TARGET_OBJECTS:fp4jit_internal>)
+add_library(fp4jit SHARED $<TARGET_OBJECTS:fp4jit_internal> $<TARGET_OBJECTS:fp4jit_back_ends>)
 add_library(fp4jit::fp4jit ALIAS fp4jit)
 target_include_directories(fp4jit INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:include>)

@@ -282,6 +282,6 @@ const Platform& cuda_platform() {
 }  // namespace fp4jit
 #else
 const fp4jit::Platform& fp4jit::cuda_platform() {
-  fail(ErrorCode::unsupported, "fp4jit was built without CUDA's headers");
+  fail(ErrorCode::unsupported, "fp4jit was built without CUDA's headers; build it again with a toolkit in CUDA_HOME");
 }
 #endif

@@ -1,17 +1,15 @@
 // AMD GPUs through HIP's module API, and the simulator, which is another library with the same functions.
 // Every symbol here has one signature from ROCm 6.0 on.
-#include "core/error.hpp"
-#include "device/platform.hpp"
-
-#ifdef FP4JIT_WITH_HIP
 #include <hip/hip_runtime_api.h>
 
 #include <array>
 
 #include "core/environment.hpp"
+#include "core/error.hpp"
 #include "core/paths.hpp"
 #include "core/shared_library.hpp"
 #include "device/driver_device.hpp"
+#include "device/platform.hpp"
 #include "jit/compiler.hpp"
 #include "sim/extension.hpp"
 
@@ -213,6 +211,9 @@ class HipPlatform final : public Platform {
 
 // A second copy of the runtime would not know the host's pointers and streams.
 SharedLibrary open_runtime() {
+#ifndef FP4JIT_WITH_HIP
+  fail(ErrorCode::unsupported, "fp4jit was built without HIP's headers; build it again with ROCm 7 in ROCM_PATH");
+#endif
   constexpr std::string_view kStem = "libamdhip64";
   if (const auto loaded = loaded_library(kStem)) return SharedLibrary(*loaded);
   const std::filesystem::path rocm = environment("ROCM_PATH").value_or("/opt/rocm");
@@ -241,9 +242,3 @@ const Platform& simulator_platform() {
 }
 
 }  // namespace fp4jit
-#else
-const fp4jit::Platform& fp4jit::hip_platform() {
-  fail(ErrorCode::unsupported, "fp4jit was built without HIP's headers");
-}
-const fp4jit::Platform& fp4jit::simulator_platform() { return hip_platform(); }
-#endif

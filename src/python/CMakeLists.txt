@@ -13,10 +13,7 @@ target_compile_options(nanobind-static PRIVATE -w PUBLIC -ffile-prefix-map=${NB_
 target_link_libraries(fp4jit_python PRIVATE fp4jit_internal)
 # A process may load libfp4jit too, perhaps of another release.
 target_link_options(fp4jit_python PRIVATE LINKER:--exclude-libs,ALL)
-add_dependencies(fp4jit_python fp4jit_cli)
-if(TARGET fp4jit_sim)
-  add_dependencies(fp4jit_python fp4jit_sim)
-endif()
+add_dependencies(fp4jit_python fp4jit_cli fp4jit_sim)
 
 # build/python is a package that can be imported where it lies.
 set(package ${PROJECT_BINARY_DIR}/python/fp4jit)

@@ -1,7 +1,3 @@
-if(TARGET fp4jit_sim)
-  add_dependencies(test_dispatch fp4jit_sim)
-endif()
-
 # The threaded tests with the layers that they exercise under ThreadSanitizer. The rest comes from the usual archive,
 # which spares a second build: `cmake --build build --target test_dispatch_tsan && build/bin/test_dispatch_tsan`.
 file(GLOB sanitised CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/dispatch/*.cpp ${PROJECT_SOURCE_DIR}/src/jit/*.cpp)

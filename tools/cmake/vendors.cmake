@@ -1,6 +1,6 @@
 # Finds the vendors' headers. Their libraries are loaded at run time, so nothing here is linked.
 # Gives the interface targets fp4jit_hip_headers and fp4jit_cuda_headers, and FP4JIT_WITH_HIP and FP4JIT_WITH_CUDA.
-# -DFP4JIT_HIP_INCLUDE_DIR=OFF or -DFP4JIT_CUDA_INCLUDE_DIR=OFF leaves a vendor out.
+# -DFP4JIT_HIP_INCLUDE_DIR=OFF or -DFP4JIT_CUDA_INCLUDE_DIR=OFF leaves a vendor's GPUs out.
 
 find_path(FP4JIT_HIP_INCLUDE_DIR hip/hiprtc.h
           HINTS $ENV{FP4JIT_HIPRTC_DIR}/usr $ENV{ROCM_PATH} /opt/rocm $ENV{XDG_CACHE_HOME}/fp4jit/hiprtc/usr
@@ -20,6 +20,9 @@ if(FP4JIT_HIP_INCLUDE_DIR)
   file(CREATE_LINK ${FP4JIT_HIP_INCLUDE_DIR}/hip ${PROJECT_BINARY_DIR}/vendor/hip SYMBOLIC)
   target_include_directories(fp4jit_hip_headers SYSTEM INTERFACE ${PROJECT_BINARY_DIR}/vendor)
   target_compile_definitions(fp4jit_hip_headers INTERFACE __HIP_PLATFORM_AMD__ FP4JIT_WITH_HIP)
+else()
+  # Enough for the simulator and hipRTC, so that every package has them.
+  target_include_directories(fp4jit_hip_headers SYSTEM INTERFACE ${PROJECT_SOURCE_DIR}/tools/hip_subset)
 endif()
 
 add_library(fp4jit_cuda_headers INTERFACE)
@@ -33,8 +36,5 @@ endif()
 if(NOT FP4JIT_WITH_HIP AND NOT FP4JIT_WITH_CUDA)
   message(FATAL_ERROR "fp4jit found neither HIP's nor CUDA's headers. Install ROCm 7 (ROCM_PATH) or the CUDA "
                       "toolkit (CUDA_HOME), or run tools/fetch-hiprtc or tools/fetch-nvrtc from a clone of fp4jit.")
-endif()
-if(NOT FP4JIT_WITH_HIP)
-  message(STATUS "fp4jit: the simulator needs HIP's headers and is left out; tools/fetch-hiprtc provides them")
 endif()
 message(STATUS "fp4jit back ends: HIP ${FP4JIT_WITH_HIP}, CUDA ${FP4JIT_WITH_CUDA}")

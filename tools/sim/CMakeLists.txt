@@ -1,7 +1,3 @@
-if(NOT FP4JIT_WITH_HIP)
-  return()
-endif()
-
 file(GLOB core_sources CONFIGURE_DEPENDS execute/*.cpp check/*.cpp timing/*.cpp fit/fit.cpp launch.cpp)
 add_library(fp4jit_sim_core STATIC ${core_sources})
 target_include_directories(fp4jit_sim_core PUBLIC ..)

@@ -1,6 +1,3 @@
-#include "backend.hpp"
-
-#ifdef FP4JIT_WITH_HIP
 #include <hip/hiprtc.h>
 
 #include <algorithm>
@@ -9,6 +6,7 @@
 #include <cstring>
 #include <optional>
 
+#include "backend.hpp"
 #include "core/paths.hpp"
 #include "core/shared_library.hpp"
 #include "rtc_program.hpp"
@@ -147,8 +145,3 @@ std::unique_ptr<Backend> open_hiprtc(const std::string& library, const std::stri
 }
 
 }  // namespace fp4jit
-#else
-std::unique_ptr<fp4jit::Backend> fp4jit::open_hiprtc(const std::string& /*library*/, const std::string& /*arch*/) {
-  fail(ErrorCode::unsupported, "fp4jit was built without HIP's headers");
-}
-#endif
