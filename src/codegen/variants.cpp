@@ -54,6 +54,25 @@ std::optional<std::string> why_launch_illegal(const LaunchPlan& plan, const Prob
   return std::nullopt;
 }
 
+std::vector<Config> ranked_proposals(const Problem& problem, const Target& target) {
+  Problem nonempty = problem;
+  nonempty.m = std::max<std::int64_t>(problem.m, 1);
+  std::vector<std::pair<double, Config>> ranked;
+  for (const Family* family : families_for(target)) {
+    for (Config& config : family->propose(oriented(nonempty), target)) {
+      if (why_illegal(nonempty, config, target)) continue;
+      const double cost = rank_cost(nonempty, config, target);
+      ranked.emplace_back(cost, std::move(config));
+    }
+  }
+  std::ranges::sort(ranked);
+  std::vector<Config> configs;
+  for (auto& [cost, config] : ranked) {
+    if (configs.empty() || configs.back() != config) configs.push_back(std::move(config));
+  }
+  return configs;
+}
+
 // The M that the heuristic plans for.
 std::int64_t bucket_of(std::int64_t m) {
   constexpr std::array<std::int64_t, 10> kBuckets{1, 8, 16, 32, 64, 128, 256, 512, 1024, 4096};
@@ -61,7 +80,7 @@ std::int64_t bucket_of(std::int64_t m) {
 }
 
 // Ranking takes milliseconds, and a server asks about thousands of M in the same bucket.
-Config cheapest_remembered(const Problem& problem, const Target& target) {
+std::optional<Config> cheapest_remembered(const Problem& problem, const Target& target) {
   struct Choice {
     Problem problem;
     std::string arch;
@@ -78,8 +97,10 @@ Config cheapest_remembered(const Problem& problem, const Target& target) {
       return choice.config;
     }
   }
+  const std::vector<Config> ranked = ranked_proposals(problem, target);
+  if (ranked.empty()) return std::nullopt;
   if (choices.size() == kRemembered) choices.clear();
-  choices.push_back({problem, target.arch, target.compute_units, candidates(problem, target).front()});
+  choices.push_back({problem, target.arch, target.compute_units, ranked.front()});
   return choices.back().config;
 }
 
@@ -109,24 +130,10 @@ double rank_cost(const Problem& problem, const Config& config, const Target& tar
 }
 
 std::vector<Config> candidates(const Problem& problem, const Target& target) {
-  Problem nonempty = problem;
-  nonempty.m = std::max<std::int64_t>(problem.m, 1);
-  std::vector<std::pair<double, Config>> ranked;
-  for (const Family* family : families_for(target)) {
-    for (Config& config : family->propose(oriented(nonempty), target)) {
-      if (why_illegal(nonempty, config, target)) continue;
-      const double cost = rank_cost(nonempty, config, target);
-      ranked.emplace_back(cost, std::move(config));
-    }
-  }
-  if (ranked.empty()) {
+  std::vector<Config> configs = ranked_proposals(problem, target);
+  if (configs.empty()) {
     fail(ErrorCode::unsupported, "no kernel on {} can compute {}; split it along M or N", target.arch,
          describe(problem));
-  }
-  std::ranges::sort(ranked);
-  std::vector<Config> configs;
-  for (auto& [cost, config] : ranked) {
-    if (configs.empty() || configs.back() != config) configs.push_back(std::move(config));
   }
   return configs;
 }
@@ -134,9 +141,9 @@ std::vector<Config> candidates(const Problem& problem, const Target& target) {
 Config heuristic_config(const Problem& problem, const Target& target) {
   Problem bucket = canonical(problem);
   bucket.m = bucket_of(problem.m);
-  Config config = cheapest_remembered(bucket, target);
-  if (!why_illegal(problem, config, target)) return config;
-  // Far beyond the last bucket, a grid or the split-K counters can overflow.
+  const auto config = cheapest_remembered(bucket, target);
+  if (config && !why_illegal(problem, *config, target)) return *config;
+  // A grid or the split-K counters can overflow at one of the two M alone.
   return candidates(problem, target).front();
 }
 

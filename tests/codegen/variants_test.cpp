@@ -47,6 +47,13 @@ TEST_CASE("Every batch size of one weight takes a handful of kernels") {
   CHECK(configs.size() <= 10);
 }
 
+TEST_CASE("The heuristic serves an M whose bucket's grid would overflow") {
+  const Target target = target_for("sm_90");
+  const Problem problem{.m = 1025, .n = 1 << 26, .k = 128};
+  REQUIRE_THROWS(candidates({.m = 4096, .n = problem.n, .k = problem.k}, target));
+  CHECK_FALSE(why_illegal(problem, heuristic_config(problem, target), target));
+}
+
 TEST_CASE("Source includes nothing, and serves every M and L") {
   const Target target = target_for(GENERATE("gfx950", "sm_90"));
   const Problem problem = GENERATE(Problem{.m = 40, .n = 96, .k = 1024},
