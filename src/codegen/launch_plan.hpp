@@ -36,12 +36,13 @@ struct LaunchPlan {
 
   [[nodiscard]] std::int64_t row_tiles(std::int64_t m) const { return ceil_div(m, rows_per_tile); }
   [[nodiscard]] bool uses_counters() const { return partial_bytes_per_tile != 0; }
+  [[nodiscard]] bool uses_workspace() const { return prepared_bytes_per_tile != 0 || uses_counters(); }
 
   [[nodiscard]] std::size_t partials_offset(std::int64_t m, std::int64_t l) const {
     return kCounterBytes + round_up(prepared_bytes_per_tile * row_tiles(m) * l, kWorkspaceAlignment);
   }
   [[nodiscard]] std::size_t workspace_bytes(std::int64_t m, std::int64_t l) const {
-    if (prepared_bytes_per_tile == 0 && partial_bytes_per_tile == 0) return 0;
+    if (!uses_workspace()) return 0;
     return partials_offset(m, l) + partial_bytes_per_tile * row_tiles(m) * l;
   }
 };

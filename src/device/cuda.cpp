@@ -68,7 +68,10 @@ struct CudaApi {
   ElapsedTime elapsed_ms = library.get<ElapsedTime>("cuEventElapsedTime");
 
   void check(CUresult status, std::string_view action) const {
-    if (status == CUDA_SUCCESS) return;
+    if (status != CUDA_SUCCESS) report(status, action);
+  }
+
+  [[noreturn, gnu::cold]] void report(CUresult status, std::string_view action) const {
     const char* name = nullptr;
     const char* text = nullptr;
     const bool known = error_name(status, &name) == CUDA_SUCCESS && error_text(status, &text) == CUDA_SUCCESS;
@@ -180,21 +183,18 @@ class CudaDevice final : public DriverDevice<CudaContext> {
     api().check(api().launch(&config, kernel, nullptr, bytes == 0 ? nullptr : packed.data()), "launch a kernel");
   }
 
-  std::uint64_t stream_id(Stream stream) override {
-    if (stream == nullptr || stream == per_thread_stream()) return handle_id(stream);
-    const Current scope(context());
-    unsigned long long id = 0;
-    api().check(api().stream_id(native(stream), &id), "identify a stream");
-    return id + 1;  // 0 is the default stream's
-  }
-
-  std::optional<std::uint64_t> capture_id(Stream stream) override {
-    if (stream == nullptr) return std::nullopt;
+  StreamIdentity identify(Stream stream) override {
+    if (stream == nullptr) return {};
     const Current scope(context());
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    cuuint64_t id = 0;
-    api().check(api().capture_info(native(stream), &status, &id, nullptr, nullptr, nullptr), "query a stream");
-    return status == CU_STREAM_CAPTURE_STATUS_NONE ? std::nullopt : std::optional<std::uint64_t>(id);
+    cuuint64_t capture = 0;
+    api().check(api().capture_info(native(stream), &status, &capture, nullptr, nullptr, nullptr), "query a stream");
+    // Asking for a stream's id may end its capture. Within one capture, handles tell streams apart.
+    if (status != CU_STREAM_CAPTURE_STATUS_NONE) return {handle_id(stream), capture};
+    if (stream == per_thread_stream()) return {handle_id(stream)};
+    unsigned long long id = 0;
+    api().check(api().stream_id(native(stream), &id), "identify a stream");
+    return {id + 1};  // 0 is the default stream's
   }
 
  private:

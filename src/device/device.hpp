@@ -37,6 +37,14 @@ inline Stream per_thread_stream() { return reinterpret_cast<Stream>(2); }
 // A stream's handle as a number, except that per_thread_stream() has another on each thread.
 std::uint64_t handle_id(Stream stream);
 
+// Tells streams apart where their handles do not: per_thread_stream() is another stream on each thread, and a new
+// stream may get the handle of a destroyed one whose work is still running.
+struct StreamIdentity {
+  std::uint64_t stream = 0;
+  std::optional<std::uint64_t> capture;  // the one under way in it
+  friend bool operator==(const StreamIdentity&, const StreamIdentity&) = default;
+};
+
 // A loaded code object. Its functions live as long as it does.
 class Module {
  public:
@@ -102,12 +110,7 @@ class Device {
   virtual void destroy_stream(Stream stream) noexcept = 0;
   virtual void synchronize(Stream stream) = 0;
 
-  // Tells streams apart where their handles do not: per_thread_stream() is another stream on each thread, and a new
-  // stream may get the handle of a destroyed one whose work is still running. Not for a stream under capture.
-  virtual std::uint64_t stream_id(Stream stream) { return handle_id(stream); }
-
-  // The capture under way in this stream, if any.
-  virtual std::optional<std::uint64_t> capture_id(Stream stream) = 0;
+  virtual StreamIdentity identify(Stream stream) = 0;
   // Records what `enqueue` puts in the stream.
   virtual std::unique_ptr<Graph> capture(Stream stream, const std::function<void()>& enqueue) = 0;
   // Microseconds between two events around what `enqueue` puts in the stream.

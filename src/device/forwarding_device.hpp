@@ -28,8 +28,7 @@ class ForwardingDevice : public Device {
   Stream create_stream() override { return inner_->create_stream(); }
   void destroy_stream(Stream stream) noexcept override { inner_->destroy_stream(stream); }
   void synchronize(Stream stream) override { inner_->synchronize(stream); }
-  std::uint64_t stream_id(Stream stream) override { return inner_->stream_id(stream); }
-  std::optional<std::uint64_t> capture_id(Stream stream) override { return inner_->capture_id(stream); }
+  StreamIdentity identify(Stream stream) override { return inner_->identify(stream); }
   std::unique_ptr<Graph> capture(Stream stream, const std::function<void()>& enqueue) override {
     return inner_->capture(stream, enqueue);
   }

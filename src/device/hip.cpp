@@ -55,7 +55,10 @@ struct HipApi {
   Allocate allocate = library.get<Allocate>("hipMalloc");
 
   void check(hipError_t status, std::string_view action) const {
-    if (status == hipSuccess) return;
+    if (status != hipSuccess) report(status, action);
+  }
+
+  [[noreturn, gnu::cold]] void report(hipError_t status, std::string_view action) const {
     const std::string cause = simulator == nullptr ? "" : simulator->diagnostic();
     // Left in place, the error would surface again in the host's next check.
     static_cast<void>(take_last_error());
@@ -145,13 +148,15 @@ class HipDevice final : public DriverDevice<HipContext> {
                 "launch a kernel");
   }
 
-  std::optional<std::uint64_t> capture_id(Stream stream) override {
-    if (stream == nullptr) return std::nullopt;
+  // HIP finishes a stream's work before it destroys the stream, so handles suffice.
+  StreamIdentity identify(Stream stream) override {
+    if (stream == nullptr) return {};
     const Current scope(context());
     hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
     unsigned long long id = 0;
     api().check(api().capture_info(native(stream), &status, &id), "query a stream");
-    return status == hipStreamCaptureStatusNone ? std::nullopt : std::optional<std::uint64_t>(id);
+    if (status == hipStreamCaptureStatusNone) return {handle_id(stream)};
+    return {handle_id(stream), id};
   }
 
  private:

@@ -58,7 +58,7 @@ void Dispatcher::gemm(const Problem& problem, const Arguments& arguments, Stream
 }
 
 void Dispatcher::launch(const Kernel& kernel, std::int64_t m, const Arguments& arguments, Stream stream) {
-  if (kernel.workspace_bytes(m) == 0) return kernel.launch(m, arguments, {}, stream);
+  if (!kernel.plan().uses_workspace()) return kernel.launch(m, arguments, {}, stream);
   if (arguments.workspace == nullptr && arguments.workspace_bytes == 0) {
     return scratch_.launch(kernel, m, arguments, stream);
   }
@@ -109,7 +109,7 @@ void Dispatcher::warm_up(const Problem& problem, std::int64_t first_m, Stream st
 
 Handle Dispatcher::sibling(const Options& options) const { return Internals::handle(options, device_, compiler_); }
 
-bool Dispatcher::may_tune(Stream stream) { return selector_.tunes() && !device_->capture_id(stream); }
+bool Dispatcher::may_tune(Stream stream) { return selector_.tunes() && !device_->identify(stream).capture; }
 
 Served Dispatcher::serve(const Problem& problem, Stream stream) {
   Selection selection = selector_.select(problem);

@@ -9,10 +9,10 @@
 namespace fp4jit {
 
 void Scratch::launch(const Kernel& kernel, std::int64_t m, const Arguments& arguments, Stream stream) {
-  const Owner owner = owner_of(stream);
+  const Owner owner = device_.identify(stream);
   Slot& slot = slots_[owner];
   const std::lock_guard lock(slot.mutex);
-  grow(slot, kernel.workspace_bytes(m), owner, stream);
+  if (const std::size_t bytes = kernel.workspace_bytes(m); bytes > slot.bytes()) grow(slot, bytes, owner, stream);
   // A launch that fails may leave the counters in any state.
   const bool zeroed = std::exchange(slot.zeroed, false);
   kernel.launch(m, arguments, {.data = slot.buffers.back().data(), .zeroed = zeroed}, stream);
@@ -20,23 +20,15 @@ void Scratch::launch(const Kernel& kernel, std::int64_t m, const Arguments& argu
 }
 
 void Scratch::reserve(std::size_t bytes, Stream stream) {
-  const Owner owner = owner_of(stream);
+  const Owner owner = device_.identify(stream);
   Slot& slot = slots_[owner];
   const std::lock_guard lock(slot.mutex);
-  grow(slot, bytes, owner, stream);
-}
-
-Scratch::Owner Scratch::owner_of(Stream stream) {
-  const auto capture = device_.capture_id(stream);
-  // A capture may be ended by asking for its stream's id. Within one capture, handles tell streams apart.
-  return {capture ? handle_id(stream) : device_.stream_id(stream), capture};
+  if (bytes > slot.bytes()) grow(slot, bytes, owner, stream);
 }
 
 void Scratch::grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream stream) {
-  const std::size_t held = slot.buffers.empty() ? 0 : slot.buffers.back().size();
-  if (bytes <= held) return;
   try {
-    Buffer larger(device_, std::max(bytes, 2 * held));
+    Buffer larger(device_, std::max(bytes, 2 * slot.bytes()));
     if (owner.capture) {
       // In the captured stream the fill would become a node, and cost time in every replay.
       const OwnedStream aside(device_);

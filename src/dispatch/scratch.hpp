@@ -7,7 +7,6 @@
 
 #include <cstdint>
 #include <mutex>
-#include <optional>
 #include <vector>
 
 #include "device/buffer.hpp"
@@ -27,19 +26,16 @@ class Scratch {
   void reserve(std::size_t bytes, Stream stream);
 
  private:
-  struct Owner {
-    std::uint64_t stream = 0;
-    std::optional<std::uint64_t> capture;
-    friend bool operator==(const Owner&, const Owner&) = default;
-  };
+  using Owner = StreamIdentity;
   struct Slot {
     std::mutex mutex;  // held across a call's launches, so that two threads' calls do not interleave in one stream
     std::vector<Buffer> buffers;  // the last is in use
     bool zeroed = false;
+
+    [[nodiscard]] std::size_t bytes() const { return buffers.empty() ? 0 : buffers.back().size(); }
   };
 
   static std::uint64_t hash(const Owner& owner) { return hash_words({owner.stream, owner.capture.value_or(0)}); }
-  Owner owner_of(Stream stream);
   void grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream stream);
 
   Device& device_;

@@ -17,15 +17,22 @@ constexpr std::int64_t row_alignment(std::int64_t row_bytes) {
   return bits & -bits;
 }
 
+// Takes values, so that a call which passes can keep them in registers.
+template <typename... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse_call(const Problem& problem, std::int64_t m, fmt::string_view why,
+                                                        Args... args) {
+  Problem called = problem;
+  called.m = m;
+  reject("{}: {}", describe(called), fmt::vformat(why, fmt::make_format_args(args...)));
+}
+
 class Checker {
  public:
   Checker(const Problem& problem, std::int64_t m) : problem_(problem), m_(m) {}
 
   template <typename... Args>
-  [[noreturn]] void refuse(fmt::format_string<Args...> why, Args&&... args) const {
-    Problem called = problem_;
-    called.m = m_;
-    reject("{}: {}", describe(called), fmt::format(why, std::forward<Args>(args)...));
+  [[noreturn]] void refuse(fmt::format_string<Args&...> why, Args... args) const {
+    refuse_call(problem_, m_, why, args...);
   }
 
   void optional_pointer(const char* name, const void* address, std::int64_t alignment) const {
@@ -90,7 +97,8 @@ class Checker {
 
 }  // namespace
 
-void check_arguments(const Problem& problem, std::int64_t m, const Arguments& arguments) {
+// Flattened, since every warm call pays for it.
+[[gnu::flatten]] void check_arguments(const Problem& problem, std::int64_t m, const Arguments& arguments) {
   if (m == 0) return;
   const Checker check(problem, m);
   const OperandStrides strides = resolve_strides(problem, m, arguments);

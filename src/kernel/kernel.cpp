@@ -66,7 +66,7 @@ void Kernel::launch(std::int64_t m, const Arguments& arguments, Workspace worksp
   if (m == 0) return;
   KernelArguments bound = bind(problem_, m, arguments);
   if (plan_.swapped) swap_operands(bound);
-  if (auto* scratch = static_cast<unsigned char*>(workspace.data); scratch != nullptr && workspace_bytes(m) != 0) {
+  if (auto* scratch = static_cast<unsigned char*>(workspace.data); scratch != nullptr && plan_.uses_workspace()) {
     bound.counters = reinterpret_cast<unsigned int*>(scratch);
     bound.prepared = scratch + kCounterBytes;
     bound.partials = reinterpret_cast<float*>(scratch + plan_.partials_offset(m, problem_.l));

@@ -106,11 +106,11 @@ TEST_CASE_METHOD(Counting, "a launch covers its grid once, and takes time") {
 }
 
 TEST_CASE_METHOD(Counting, "a capture runs nothing, and its graph replays") {
-  CHECK_FALSE(device().capture_id(stream.get()));
+  CHECK_FALSE(device().identify(stream.get()).capture);
   std::optional<std::uint64_t> first;
   Buffer allocated_meanwhile;
   const auto graph = device().capture(stream.get(), [&] {
-    first = device().capture_id(stream.get());
+    first = device().identify(stream.get()).capture;
     add(1);
     allocated_meanwhile = Buffer(device(), 256);
     add(10);
@@ -119,7 +119,7 @@ TEST_CASE_METHOD(Counting, "a capture runs nothing, and its graph replays") {
   CHECK(all_are(0));
   for (int replay = 0; replay < 3; ++replay) graph->launch(stream.get());
   CHECK(all_are(33));
-  device().capture(stream.get(), [&] { CHECK(device().capture_id(stream.get()) != first); });
+  device().capture(stream.get(), [&] { CHECK(device().identify(stream.get()).capture != first); });
 }
 
 TEST_CASE_METHOD(Counting, "an exception ends the capture and leaves the stream usable") {
@@ -160,10 +160,10 @@ TEST_CASE("streams have different ids, and the per-thread stream has one for eac
   std::set<std::uint64_t> ids;
   for (const Stream stream :
        {Stream{}, first.get(), second.get(), per_thread_stream(), first.get(), per_thread_stream()}) {
-    ids.insert(device().stream_id(stream));
+    ids.insert(device().identify(stream).stream);
   }
   for (int thread = 0; thread < 2; ++thread)
-    on_threads(1, [&](int) { ids.insert(device().stream_id(per_thread_stream())); });
+    on_threads(1, [&](int) { ids.insert(device().identify(per_thread_stream()).stream); });
   CHECK(ids.size() == 6);
 }
 

@@ -50,8 +50,8 @@ void WatchedDevice::launch(const Launch& launch, Stream stream) {
   if (stream != dropped_stream) ForwardingDevice::launch(launch, stream);
 }
 
-std::optional<std::uint64_t> WatchedDevice::capture_id(Stream stream) {
-  return in_place_of_launch ? std::nullopt : ForwardingDevice::capture_id(stream);
+StreamIdentity WatchedDevice::identify(Stream stream) {
+  return in_place_of_launch ? StreamIdentity{handle_id(stream)} : ForwardingDevice::identify(stream);
 }
 
 const void* WatchedDevice::last_scratch() { return scratch_of_last_launch; }

@@ -28,7 +28,7 @@ class WatchedDevice final : public ForwardingDevice {
   void fill(void* to, std::uint8_t byte, std::size_t bytes, Stream stream) override;
   std::unique_ptr<Module> load(std::span<const std::byte> code_object) override;
   void launch(const Launch& launch, Stream stream) override;
-  std::optional<std::uint64_t> capture_id(Stream stream) override;
+  StreamIdentity identify(Stream stream) override;
 
   // Of the calling thread's last launch.
   static const void* last_scratch();

@@ -4,9 +4,11 @@
 //
 // "launched" hands every launch to the driver. "dropped" does all but that, which takes the driver's noise out of the
 // difference. The simulator computes within its launch call, so it has the second figure alone.
+// The last row is the part of "with scratch" that the driver spends on naming the stream and its capture.
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <deque>
 
@@ -82,21 +84,31 @@ void compare(Tap& tap, Stream stream, const std::string& name, const std::functi
              median(bare), median(added));
 }
 
-std::string first_config(const Problem& problem, const Target& target, bool with_scratch) {
+struct Kind {
+  const char* name;
+  bool scratch;
+  bool tensor_map;
+};
+constexpr std::array kKinds{Kind{"Plan::run", false, false}, Kind{"Plan::run, with scratch", true, false},
+                            Kind{"Plan::run, with tensor map", false, true}};
+
+std::optional<Config> first_of_kind(const Problem& problem, const Target& target, const Kind& kind) {
+  if (kind.tensor_map && target.arch != "sm_90") return std::nullopt;
   for (Config config : candidates(problem, target)) {
-    if (with_scratch) config.split_k = 2;
+    if (kind.scratch) config.split_k = 2;
+    if (kind.tensor_map) config.set_extra("tma", 1);
     if (why_illegal(problem, config, target)) continue;
-    const bool needs_scratch = plan_launch(problem, config, target).workspace_bytes(problem.m, problem.l) != 0;
-    if (needs_scratch == with_scratch) return to_string(config);
+    const LaunchPlan plan = plan_launch(problem, config, target);
+    if (plan.uses_workspace() == kind.scratch && (plan.multiply.box_rows != 0) == kind.tensor_map) return config;
   }
-  throw std::runtime_error("the problem has no such variant");
+  throw std::runtime_error(fmt::format("the problem has no variant for \"{}\"", kind.name));
 }
 
 void run(const std::string& id) {
   const auto compiler = std::make_shared<Compiler>();
   const auto tap = std::make_shared<Tap>(open_device(id, compiler));
   const Handle handle = Internals::handle({}, tap, compiler);
-  const Problem problem{.m = 16, .n = 256, .k = 1024};
+  const Problem problem{.op = Op::mxfp4_w4a16, .m = 16, .n = 256, .k = 1024};
   const Workload workload(*tap, *compiler, problem);
   const Arguments arguments = workload.arguments();
   const OwnedStream own(*tap);
@@ -110,12 +122,14 @@ void run(const std::string& id) {
     const bool gemm_has_scratch = handle.prepare(problem).workspace_bytes() != 0;
     compare(*tap, stream, gemm_has_scratch ? "gemm, with scratch" : "gemm",
             [&] { handle.gemm(problem, arguments, stream); });
-    for (const bool with_scratch : {false, true}) {
-      const Plan plan = handle.prepare(problem, {.config = first_config(problem, tap->info().target, with_scratch)});
-      compare(*tap, stream, with_scratch ? "Plan::run, with scratch" : "Plan::run",
-              [&] { plan.run(problem.m, arguments, stream); });
+    for (const Kind& kind : kKinds) {
+      const auto config = first_of_kind(problem, tap->info().target, kind);
+      if (!config) continue;
+      const Plan plan = handle.prepare(problem, {.config = to_string(*config)});
+      compare(*tap, stream, kind.name, [&] { plan.run(problem.m, arguments, stream); });
     }
   }
+  compare(*tap, stream, "stream queries alone", [&] { tap->identify(stream); });
 }
 
 }  // namespace
