@@ -52,10 +52,12 @@ class Checker {
     if (count < 2) return;
     constexpr double kAddressSpace = 0x1p56;
     if (bytes < 0 || static_cast<double>(bytes) * static_cast<double>(count) > kAddressSpace) {
-      refuse("{}_strides.{} = {} is negative or beyond the address space; give bytes, or kDense", name, field, bytes);
+      refuse("the {} stride of {}, {}, is negative or beyond the address space; give bytes, or leave it dense", field,
+             name, bytes);
     }
     if ((bytes & (alignment - 1)) != 0) {
-      refuse("{}_strides.{} = {} is misaligned; it must be a multiple of {} bytes", name, field, bytes, alignment);
+      refuse("the {} stride of {}, {}, is misaligned; it must be a multiple of {} bytes", field, name, bytes,
+             alignment);
     }
   }
 
@@ -67,7 +69,8 @@ class Checker {
     // A lone row's stride counts too where the batch stride follows from it.
     const bool sets_batch_stride = problem_.l > 1 && given.batch == kDense;
     if ((rows > 1 || sets_batch_stride) && strides.row < row_bytes) {
-      refuse("{}_strides.row = {} is less than a row's {} bytes; strides count bytes", name, strides.row, row_bytes);
+      refuse("the row stride of {}, {}, is less than a row's {} bytes; strides count bytes", name, strides.row,
+             row_bytes);
     }
   }
 
@@ -75,7 +78,7 @@ class Checker {
     const std::int64_t columns = format_of(problem_.op) == Format::mxfp4 ? problem_.k / 32 : problem_.k / 16;
     const std::int64_t alignment = layout == Layout::plain ? row_alignment(columns) : kWidestLoad;
     pointer(scale_name, data, alignment);
-    stride(name, "scale_batch", strides.scale_batch, problem_.l, alignment);
+    stride(name, "scale batch", strides.scale_batch, problem_.l, alignment);
   }
 
   void output(const void* data, const Strides& given, const Strides& strides) const {
@@ -86,7 +89,7 @@ class Checker {
     const bool batches_interleave =
         strides.batch >= row_bytes && strides.row >= (problem_.l - 1) * strides.batch + row_bytes;
     if (!batches_follow && !batches_interleave) {
-      refuse("with c_strides.batch = {} the batches of c overlap; give each its own memory", strides.batch);
+      refuse("with a batch stride of {} the batches of c overlap; give each its own memory", strides.batch);
     }
   }
 
@@ -116,7 +119,7 @@ class Checker {
   check.matrix("b", arguments.b, arguments.b_strides, strides.b, problem.n, b_row_bytes, row_alignment(b_row_bytes));
   check.scales("b", "b_scale", arguments.b_scale, strides.b, problem.b_scale_layout);
   if (problem.b_layout != Layout::plain && strides.b.row != b_row_bytes) {
-    check.refuse("the {} layout has no row stride; leave b_strides.row at kDense", name_of(problem.b_layout));
+    check.refuse("the {} layout has no row stride; leave that of b dense", name_of(problem.b_layout));
   }
 
   check.output(arguments.c, arguments.c_strides, strides.c);

@@ -1,5 +1,6 @@
 #include "python/fp4_operand.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/error.hpp"
@@ -33,7 +34,26 @@ void measure_plain_scales(Fp4Operand& operand, Leading leading) {
   operand.strides.scale_batch = grid.rows * blocks;
 }
 
-// Engines give shuffled scales many shapes, so only their bytes count.
+// Each batch starts at a fresh tile. Scales that were shuffled across the batches do not, yet may have as many bytes,
+// so the shape must show the batches unless there is no padding at all.
+void require_scales_by_batch(const Fp4Operand& operand, ScaleGrid grid) {
+  const Fp4Shape& shape = operand.shape;
+  const Sizes batch_axes = operand.codes.leading(2);
+  const Sizes sizes = operand.scales.sizes();
+  const std::int64_t total = element_count(sizes);
+  const std::int64_t bytes_read = scale_bytes_read(shape.scale_layout, shape.rows, blocks_per_row(shape));
+  if (bytes_read == shape.rows * grid.columns && total == shape.l * bytes_read) return;
+  const bool has_batch_axes =
+      sizes.size() > batch_axes.size() && std::ranges::equal(sizes.first(batch_axes.size()), batch_axes);
+  if (has_batch_axes && (sizes.size() > batch_axes.size() + 1 || total == shape.l * grid.rows * grid.columns)) return;
+  reject(
+      "{} has shape {}; expected {}, since each matrix of codes {} has {} scales of its own. If all the rows' scales "
+      "were shuffled together, reshape the codes to two axes",
+      operand.scales.name, shape_text(sizes), shape_text(joined(joined(batch_axes, grid.rows), grid.columns)),
+      shape_text(operand.codes.sizes()), name_of(shape.scale_layout));
+}
+
+// Engines give one matrix of shuffled scales many shapes, so only its bytes count.
 void measure_shuffled_scales(Fp4Operand& operand) {
   const Tensor& scales = operand.scales;
   const Fp4Shape& shape = operand.shape;
@@ -41,9 +61,10 @@ void measure_shuffled_scales(Fp4Operand& operand) {
   const std::int64_t total = element_count(scales.sizes());
   const std::int64_t bytes = total / shape.l;
   const ScaleGrid grid = padded_scale_grid(shape.scale_layout, shape.rows, blocks_per_row(shape));
+  if (shape.l > 1 && shape.rows != 0) require_scales_by_batch(operand, grid);
   const bool enough = bytes >= scale_bytes_read(shape.scale_layout, shape.rows, blocks_per_row(shape));
   const bool excess_is_rows = bytes <= grid.rows * grid.columns || scales.sizes().back() == grid.columns;
-  if (shape.rows != 0 && (total % shape.l != 0 || !enough || !excess_is_rows)) {
+  if (shape.rows != 0 && (!enough || !excess_is_rows)) {
     reject("{} has shape {}; expected [{}, {}] for each matrix of codes {} under the scale layout {}", scales.name,
            shape_text(scales.sizes()), grid.rows, grid.columns, shape_text(operand.codes.sizes()),
            name_of(shape.scale_layout));

@@ -23,6 +23,17 @@ float read_number(nb::handle number, const char* argument) {
   return static_cast<float>(value);
 }
 
+// No default would do: under 1, values near 1e-3 become zeros and those above 2688 are clipped.
+float read_a_global_scale(nb::handle scale, const Problem& problem) {
+  if (!scale.is_none()) return read_number(scale, "a_global_scale");
+  if (problem.op == Op::nvfp4 && activation_of(problem) == Activation::quantised) {
+    reject(
+        "a_global_scale is None; expected the largest magnitude of a / 2688, under which the op nvfp4 quantises it. "
+        "The op nvfp4-w4a16 takes a as it is");
+  }
+  return 1.0F;
+}
+
 bool surely_overlap(const Tensor& one, const Tensor& other) {
   return one.data < other.data + extent_bytes(other) && other.data < one.data + extent_bytes(one) &&
          is_contiguous(one) && is_contiguous(other);
@@ -137,7 +148,7 @@ void Product::choose_output(nb::handle out, std::optional<DType> wanted) {
 
 Arguments Product::arguments(const Tensor& bias, const Tensor& workspace, const Extras& extras) const {
   const Matrices c = rows_of(out_, leading_);
-  const float a_global_scale = read_number(extras.a_global_scale, "a_global_scale");
+  const float a_global_scale = read_a_global_scale(extras.a_global_scale, problem_);
   Arguments arguments{.a = a_.codes.data,
                       .a_scale = a_.scales.data,
                       .b = b_.codes.data,

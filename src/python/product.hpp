@@ -21,8 +21,8 @@ Choices read_choices(nb::handle op, nb::handle out_dtype, nb::handle rule);
 struct Extras {
   nb::handle bias;  // or None
   nb::handle alpha;
-  nb::handle a_global_scale;
-  nb::handle workspace;  // or None
+  nb::handle a_global_scale;  // or None
+  nb::handle workspace;       // or None
 };
 
 class Product {

@@ -88,6 +88,27 @@ def test_batches_of_shuffled_activations_share_one_weight(random):
     assert_product(fp4jit.gemm(shuffled, Fp4Tensor(*b), out=poisoned(2, 3, N)), decode(*a), decode(*b))
 
 
+@pytest.mark.parametrize("batches, rows", [(2, 4), (8, 1), (2, 96), (2, 200)])
+@pytest.mark.parametrize("rows_per_line", [1, 32])
+def test_scales_shuffled_across_batches_are_refused(random, batches, rows, rows_per_line):
+    codes, scales = random_fp4(random, (batches, rows, K))
+    shuffled = aiter_scales(scales.reshape(batches * rows, -1), 255).reshape(-1, 8 * rows_per_line)
+    operand = Fp4Tensor(codes, shuffled, scale_layout="aiter")
+    for call in (
+        lambda: fp4jit.gemm(operand, Fp4Tensor(*random_fp4(random, (N, K)))),
+        lambda: fp4jit.gemm(normal(random, batches, 3, K), operand),
+        lambda: fp4jit.dequantize(operand),
+    ):
+        with pytest.raises(ValueError, match=rf"expected \[{batches}, 256, 8\].*reshape the codes"):
+            call()
+
+
+def test_batches_without_padding_may_share_one_matrix_of_scales(random):
+    a, b = random_fp4(random, (2, 32, K)), random_fp4(random, (N, K))
+    shuffled = Fp4Tensor(a[0], aiter_scales(a[1].reshape(64, -1), 255)[:64], scale_layout="aiter")
+    assert_product(fp4jit.gemm(shuffled, Fp4Tensor(*b), out=poisoned(2, 32, N)), decode(*a), decode(*b))
+
+
 def test_nvfp4_quantises_under_the_given_global_scale(random):
     a, b = normal(random, 3, K), random_fp4(random, (N, K), "nvfp4")
     rounded = fp4jit.quantize(a, format="nvfp4", rule="vllm", global_scale=2.0**-8)

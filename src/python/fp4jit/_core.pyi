@@ -9,7 +9,15 @@ class Error(RuntimeError): ...
 
 class Plan:
     def run(
-        self, a: Array, b: Fp4Tensor, out: Array, bias: Array, alpha: float, a_global_scale: float, workspace: Array, /
+        self,
+        a: Array,
+        b: Fp4Tensor,
+        out: Array,
+        bias: Array,
+        alpha: float,
+        a_global_scale: float | None,
+        workspace: Array,
+        /,
     ) -> Array: ...
     def workspace_bytes(self) -> int: ...
     def explanation(self) -> tuple[str, str, str]: ...
@@ -34,7 +42,7 @@ def gemm(
     out: Array,
     bias: Array,
     alpha: float,
-    a_global_scale: float,
+    a_global_scale: float | None,
     /,
 ) -> Array: ...
 def prepare(a: Array, b: Fp4Tensor, op: _Name, out_dtype: _Name, rule: _Name, config: str, /) -> Plan: ...

@@ -13,7 +13,7 @@ from ._tensors import Fp4Tensor, empty_fp4
 _library = torch.library.Library("fp4jit", "DEF")
 _library.define(
     "gemm(Tensor a, Tensor b, Tensor b_scales, str op='mxfp4', str b_layout='plain', str b_scale_layout='plain', "
-    "Tensor? bias=None, float alpha=1.0, float a_global_scale=1.0, str? rule=None, ScalarType? out_dtype=None, "
+    "Tensor? bias=None, float alpha=1.0, float? a_global_scale=None, str? rule=None, ScalarType? out_dtype=None, "
     "Tensor? a_scales=None, str a_scale_layout='plain') -> Tensor"
 )
 _library.define(
@@ -39,7 +39,7 @@ def _gemm(
     b_scale_layout: str = "plain",
     bias: torch.Tensor | None = None,
     alpha: float = 1.0,
-    a_global_scale: float = 1.0,
+    a_global_scale: float | None = None,
     rule: str | None = None,
     out_dtype: torch.dtype | None = None,
     a_scales: torch.Tensor | None = None,
@@ -65,7 +65,7 @@ def _traced_gemm(
     b_scale_layout: str = "plain",
     bias: torch.Tensor | None = None,
     alpha: float = 1.0,
-    a_global_scale: float = 1.0,
+    a_global_scale: float | None = None,
     rule: str | None = None,
     out_dtype: torch.dtype | None = None,
     *rest: object,

@@ -36,7 +36,7 @@ def gemm(
     out: Array = None,
     bias: Array = None,
     alpha: float = 1.0,
-    a_global_scale: float = 1.0,
+    a_global_scale: float | None = None,
 ) -> Array:
     """alpha * a @ b.T + bias, on the current stream, for a [..., K] and b [N, K], or a [L, M, K] and b [L, N, K].
 
@@ -63,7 +63,7 @@ class Plan:
         out: Array = None,
         bias: Array = None,
         alpha: float = 1.0,
-        a_global_scale: float = 1.0,
+        a_global_scale: float | None = None,
         workspace: Array = None,
     ) -> Array:
         return self._plan.run(a, b, out, bias, alpha, a_global_scale, workspace)

@@ -95,6 +95,8 @@ def quantize(
         shape = _core.values_shape(x)
         if global_scale is None:
             global_scale = _fitting_global_scale(x) if format == "nvfp4" else 1.0
+        elif global_scale != 1 and format in (None, "mxfp4"):
+            raise ValueError(f"global_scale is {global_scale}; expected None or 1, unless the format is nvfp4")
         out = empty_fp4(x, shape, format or "mxfp4", layout or "plain", scale_layout or "plain", float(global_scale))
     else:
         _require_agreement(out, format=format, global_scale=global_scale, layout=layout, scale_layout=scale_layout)
