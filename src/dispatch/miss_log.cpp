@@ -7,9 +7,9 @@
 #include <thread>
 #include <utility>
 
+#include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/log.hpp"
-#include "fp4jit/types.hpp"
 
 namespace fp4jit {
 namespace {
@@ -20,6 +20,12 @@ void lock_briefly(const Descriptor& file) {
   for (int tries = 0; tries < kTries && flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++tries) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
+}
+
+// By its words, so that a truncated or newer one counts too.
+bool looks_like_database(std::string_view text) {
+  return text.find("\"schema_version\"") != std::string_view::npos &&
+         text.find("\"entries\"") != std::string_view::npos;
 }
 
 }  // namespace
@@ -46,6 +52,9 @@ bool MissLog::read_new_lines(const Descriptor& file) {
   if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode)) return true;
   if (std::cmp_less(status.st_size, bytes_read_)) bytes_read_ = 0;  // it was rotated
   const std::string text = file.contents(bytes_read_);
+  if (bytes_read_ == 0 && looks_like_database(text)) {
+    fail(ErrorCode::bad_file, "{} is a tuning database; give the miss log a file of its own", path_.native());
+  }
   std::size_t start = 0;
   for (std::size_t end = 0; (end = text.find('\n', start)) != std::string::npos; start = end + 1) {
     lines_.insert(text.substr(start, end - start));

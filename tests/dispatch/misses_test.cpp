@@ -92,6 +92,17 @@ TEST_CASE_METHOD(Logging, "a line cut short by a killed writer spoils no other")
   CHECK(logged() == "{\"op\":\n" + line(16));
 }
 
+TEST_CASE_METHOD(Logging, "a database that is named as the log is left as it is") {
+  options.miss_log = database("tuned.json", {entry_for(small_problem(8), scratch_config(small_problem()))});
+  const std::string before = logged();
+  const std::string warnings = standard_error_of([&] {
+    const Handle handle = open();
+    for (const std::int64_t m : {15, 16}) call(handle, m);
+  });
+  CHECK(occurrences(warnings, "is a tuning database") == 1);
+  CHECK(logged() == before);
+}
+
 TEST_CASE_METHOD(Logging, "a log that cannot be written costs one warning") {
   write_atomically(folder / "logs", "a file in the folder's place");
   const std::string warnings = standard_error_of([&] {
