@@ -1,12 +1,15 @@
 #include "db/database.hpp"
 
 #include <algorithm>
+#include <ctime>
 #include <nlohmann/json.hpp>
 #include <set>
+#include <tuple>
 
 #include "core/error.hpp"
 #include "core/problem.hpp"
 #include "db/entry_json.hpp"
+#include "db/lookup.hpp"
 #include "db/text.hpp"
 
 namespace fp4jit {
@@ -22,14 +25,31 @@ void check_header(const Json& root, const std::string& name) {
   }
 }
 
-// Dates are written so that their order is that of their text.
-bool supersedes(const Entry& entry, const Entry& stored) {
-  return entry.source != stored.source ? entry.source == TimeSource::measured : entry.date > stored.date;
+// Nothing, which is earlier than any time, unless the text is a date with a time and a zone.
+std::optional<std::time_t> time_of(const std::string& date) {
+  std::tm parts{};
+  if (strptime(date.c_str(), "%Y-%m-%dT%H:%M:%S%z", &parts) == nullptr) return std::nullopt;
+  const auto zone_seconds = parts.tm_gmtoff;
+  return timegm(&parts) - zone_seconds;
 }
 
-void replace(Entry& stored, Entry entry) {
-  if (entry.unknown_fields.empty()) entry.unknown_fields = std::move(stored.unknown_fields);
-  stored = std::move(entry);
+bool supersedes(const Entry& entry, const Entry& stored) {
+  const auto rank = [](const Entry& one) {
+    return std::tuple(one.source == TimeSource::measured, !why_stale(one), time_of(one.date));
+  };
+  return rank(entry) > rank(stored);
+}
+
+void adopt_unknown_fields(Entry& winner, const Entry& loser) {
+  if (loser.unknown_fields.empty()) return;
+  const Json own = Json::parse("{" + winner.unknown_fields + "}");
+  const Json others = Json::parse("{" + loser.unknown_fields + "}");
+  JsonObject fields;
+  fields.add_members(winner.unknown_fields);
+  for (const auto& [member, value] : others.items()) {
+    if (!own.contains(member)) fields.add_json(member, json_text(value));
+  }
+  winner.unknown_fields = fields.members();
 }
 
 }  // namespace
@@ -46,7 +66,7 @@ Database Database::parse(std::string_view text, const std::string& name) {
     try {
       Entry entry = read_entry(object);
       if (database.entries_.contains(entry.key)) {
-        warn(fmt::format("repeats the key of {}; the later date counts", describe(entry.key.problem)));
+        warn(fmt::format("repeats the key of {}; the two are merged", describe(entry.key.problem)));
       }
       database.merge_entry(std::move(entry));
     } catch (const Error& error) {
@@ -69,13 +89,15 @@ const Entry* Database::find(const Key& key) const {
 void Database::put(Entry entry) {
   const auto [stored, fresh] = entries_.try_emplace(entry.key);
   if (fresh || entry.source == TimeSource::measured || stored->second.source == TimeSource::estimated) {
-    replace(stored->second, std::move(entry));
+    std::swap(stored->second, entry);
   }
+  adopt_unknown_fields(stored->second, entry);
 }
 
 void Database::merge_entry(Entry entry) {
   const auto [stored, fresh] = entries_.try_emplace(entry.key);
-  if (fresh || supersedes(entry, stored->second)) replace(stored->second, std::move(entry));
+  if (fresh || supersedes(entry, stored->second)) std::swap(stored->second, entry);
+  adopt_unknown_fields(stored->second, entry);
 }
 
 void Database::merge(const Database& other) {

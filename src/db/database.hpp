@@ -35,7 +35,8 @@ class Database {
 
   // Replaces the entry with this key, unless an estimate would replace a measurement. Unknown fields stay.
   void put(Entry entry);
-  // Where both hold a key, a measurement beats an estimate, then the later date wins, then this database.
+  // Where both hold a key, a measurement beats an estimate, a usable entry a stale one, and a later date an earlier.
+  // This database wins a tie.
   void merge(const Database& other);
 
   // One entry a line, in the order of the keys. What could not be read follows, unchanged.

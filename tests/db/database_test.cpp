@@ -107,6 +107,32 @@ TEST_CASE("a merge prefers a measurement, then the later date, and never looks a
   CHECK(database_of({late, estimate}).find(late.key)->config == late.config);
 }
 
+TEST_CASE("a merge prefers an entry that works, and compares dates as times") {
+  const Entry kept = entry_for(problem_at(1), 0);
+  Entry other = entry_for(problem_at(1), 1);
+  other.date = GENERATE("2026-01-31T13:00:00+02:00", "yesterday", "", "2027-01-01T00:00:00Z");
+  if (other.date.starts_with("2027")) other.config.family = "retired";
+  for (const auto& [first, second] : {std::pair(kept, other), std::pair(other, kept)}) {
+    Database merged = database_of({first});
+    merged.merge(database_of({second}));
+    CHECK(merged.find(kept.key)->config == kept.config);
+  }
+}
+
+TEST_CASE("a merge keeps the unknown fields of both entries, and the winner's where they clash") {
+  Entry early = entry_for(problem_at(1), 0);
+  early.unknown_fields = R"("owner": "early", "ticket": 7)";
+  Entry late = entry_for(problem_at(1), 1);
+  late.unknown_fields = R"("owner": "late", "rack": [1])";
+  late.date = "2026-02-01T00:00:00Z";
+  for (const auto& [first, second] : {std::pair(early, late), std::pair(late, early)}) {
+    Database merged = database_of({first});
+    merged.merge(database_of({second}));
+    const Json written = Json::parse(merged.text())["entries"][0];
+    CHECK(Json::array({written.at("owner"), written.at("ticket"), written.at("rack")}) == R"(["late", 7, [1]])"_json);
+  }
+}
+
 TEST_CASE("an unusable file is reported and never overwritten") {
   const std::string whole = file_with(entry_at(1).dump());
   const auto [text, cause] = GENERATE_COPY(table<std::string, std::string>({

@@ -9,14 +9,15 @@ add_compile_options(-O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fsanitize=fuzz
                     -fno-sanitize-recover=all)
 add_link_options(-fsanitize=fuzzer,address,undefined)
 
-set(src ${PROJECT_SOURCE_DIR}/../../src)
-file(GLOB sources ${src}/core/*.cpp ${src}/tune/shapes/*.cpp)
-list(FILTER sources INCLUDE REGEX "/(config|files|layouts|names|npy|problem|shapes/.*)\\.cpp$")
-foreach(name database entry entry_json json text)
-  list(APPEND sources ${src}/db/${name}.cpp)
-endforeach()
-add_library(readers STATIC ${sources})
-target_include_directories(readers PUBLIC ${src} ${src}/include)
+set(root ${PROJECT_SOURCE_DIR}/../..)
+set(src ${root}/src)
+set(embedded ${PROJECT_BINARY_DIR}/embedded_templates.inc)
+add_custom_command(OUTPUT ${embedded} COMMAND ${CMAKE_COMMAND} -DTEMPLATES=${root}/kernels_templates
+                                              -DOUTPUT=${embedded} -P ${root}/tools/cmake/embed_templates.cmake)
+# The generator judges the configs that a database holds.
+file(GLOB_RECURSE sources ${src}/core/*.cpp ${src}/codegen/*.cpp ${src}/db/*.cpp ${src}/tune/shapes/*.cpp)
+add_library(readers STATIC ${sources} ${embedded})
+target_include_directories(readers PUBLIC ${src} ${src}/include ${root}/kernels_templates ${PROJECT_BINARY_DIR})
 target_link_libraries(readers PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
 
 foreach(reader config database npy shapes)

@@ -12,6 +12,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   const std::string text = database->text();
   const Database again = Database::parse(text, "output");
   fuzz::require(again.text() == text && again.entries().size() == database->entries().size());
+  // Every key clashes, so each entry's config is judged too.
   database->merge(again);
   fuzz::require(database->text() == text);
   return 0;
