@@ -47,6 +47,11 @@ void check_types(const Problem& problem) {
   if (problem.op == Op::mxfp4 && activation_of(problem) == Activation::quantised && problem.rule > Rule::ceil) {
     reject("{}: the rule {} is for NVFP4; use even, floor, rceil or ceil", describe(problem), rule_name);
   }
+  const bool own_rule = problem.rule == Problem{}.rule || problem.rule == Rule::vllm;
+  if (problem.op == Op::nvfp4 && activation_of(problem) == Activation::quantised && !own_rule) {
+    reject("{}: this op quantises A by the rule vllm, not {}; leave the rule out, or quantise A beforehand",
+           describe(problem), rule_name);
+  }
 }
 
 }  // namespace
@@ -79,5 +84,13 @@ std::string shape_text(const Problem& problem) {
 }
 
 std::string describe(const Problem& problem) { return fmt::format("{} {}", name_of(problem.op), shape_text(problem)); }
+
+std::string fields_text(const Problem& problem) {
+  std::string a(name_of(problem.a_dtype));
+  if (activation_of(problem) == Activation::packed) a += fmt::format("({})", name_of(problem.a_scale_layout));
+  if (problem.rule != Rule::even) a += fmt::format("({})", name_of(problem.rule));
+  return fmt::format("{}>{} {}/{}", a, name_of(problem.out_dtype), name_of(problem.b_layout),
+                     name_of(problem.b_scale_layout));
+}
 
 }  // namespace fp4jit

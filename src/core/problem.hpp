@@ -50,4 +50,7 @@ std::string shape_text(const Problem& problem);
 // "mxfp4 16x2112x7168"
 std::string describe(const Problem& problem);
 
+// What tells a problem from others of its op and shape, as in "bf16>bf16 aiter/aiter".
+std::string fields_text(const Problem& problem);
+
 }  // namespace fp4jit

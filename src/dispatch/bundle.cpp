@@ -1,5 +1,6 @@
 #include "dispatch/bundle.hpp"
 
+#include <algorithm>
 #include <map>
 
 #include "codegen/generate.hpp"
@@ -30,10 +31,23 @@ std::string source_of(const Entry& entry) {
   return generate_source(entry.key.problem, entry.config, card_of(entry).target);
 }
 
+// In order of precedence. What the bundle holds already comes last, since its code may be another release's.
+std::vector<fs::path> files_to_serve(const BundleOptions& options, const Target& target) {
+  std::vector<fs::path> files;
+  std::error_code absent;
+  for (const fs::path path : options.databases) {
+    files.push_back(fs::is_directory(path, absent) ? database_in(path, target) : path);
+  }
+  const fs::path bundled = database_in(options.folder, target);
+  if (fs::exists(bundled, absent) && std::ranges::count(files, bundled) == 0) files.push_back(bundled);
+  return files;
+}
+
 // Where two databases have one key, the earlier wins, as it does at dispatch.
 Database entries_to_serve(const BundleOptions& options, const Target& target, std::vector<std::string>& skipped) {
   Database served;
-  for (const std::string& path : std::vector(options.databases.rbegin(), options.databases.rend())) {
+  const std::vector<fs::path> files = files_to_serve(options, target);
+  for (const std::string path : std::vector(files.rbegin(), files.rend())) {
     const Database database = Database::read(path);
     skipped.insert(skipped.end(), database.warnings().begin(), database.warnings().end());
     for (const auto& [key, entry] : database.entries()) {

@@ -18,7 +18,7 @@ constexpr std::int64_t kWidestWarmUp = std::int64_t{1} << 20;
 Workspace callers_workspace(const Kernel& kernel, std::int64_t m, const Arguments& arguments) {
   const std::size_t needed = kernel.workspace_bytes(m);
   if (arguments.workspace == nullptr || arguments.workspace_bytes < needed) {
-    reject("{}: the workspace has {} bytes, and the call needs {}; size it by Plan::workspace_bytes(), or pass none",
+    reject("{}: the workspace has {} bytes, and the call needs {}; ask a plan for its workspace bytes, or pass none",
            describe(at_m(kernel.problem(), m)), arguments.workspace == nullptr ? 0 : arguments.workspace_bytes, needed);
   }
   if (reinterpret_cast<std::uintptr_t>(arguments.workspace) % kWorkspaceAlignment != 0) {
@@ -148,7 +148,7 @@ Served Dispatcher::load_or_substitute(const Problem& problem, Selection selectio
       return {kernel, std::move(other)};
     }
   }
-  fail(ErrorCode::compiler, "{}: {}", describe(problem), cause);
+  fail(ErrorCode::compiler, "{} {}: {}", describe(problem), fields_text(problem), cause);
 }
 
 void Dispatcher::remember(const Problem& problem, const Kernel& kernel, bool settled) {

@@ -165,7 +165,7 @@ struct Compiler::State {
       if (options.forbid_compiles.value_or(false)) {
         fail(ErrorCode::compiler,
              "the kernel is in no bundle or cache, and FP4JIT_NO_COMPILE forbids a compile; tune the shape, run "
-             "`fp4jit precompile` and name its folder in FP4JIT_DB");
+             "`fp4jit precompile` and name its folder (not a file in it) in FP4JIT_DB");
       }
       ++compiles;
       log_info("compiling kernel {}", key);

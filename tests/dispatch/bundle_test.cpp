@@ -1,5 +1,6 @@
 #include <catch2/catch.hpp>
 
+#include "codegen/variants.hpp"
 #include "core/files.hpp"
 #include "fixture.hpp"
 
@@ -45,7 +46,8 @@ TEST_CASE_METHOD(Bundled, "a bundle serves its shapes where no compile is allowe
     CHECK(handle.prepare(small_problem(m)).explanation().origin == Origin::exact);
     CHECK(Product(small_problem(m)).fault_of_call(handle, stream) == kNoFault);
   }
-  CHECK_THROWS_WITH(handle.prepare({.m = 16, .n = 64, .k = 2048}), Contains("16x64x2048") && Contains("precompile"));
+  CHECK_THROWS_WITH(handle.prepare({.m = 16, .n = 64, .k = 2048}),
+                    Contains("16x64x2048") && Contains("bf16>bf16 plain/plain") && Contains("precompile"));
 }
 
 TEST_CASE_METHOD(Bundled, "a bundle serves with no compiler at all, and lends its kernels to other M") {
@@ -75,6 +77,21 @@ TEST_CASE_METHOD(Bundled, "a bundle from another release is reported as stale, a
     CHECK(Product(small_problem()).fault_of_call(handle, stream) == kNoFault);
   });
   CHECK(occurrences(warnings, "stale") == 1);
+}
+
+TEST_CASE_METHOD(Bundled, "adding to a stale bundle compiles the entries that it held too") {
+  write_atomically(bundle / (arch + ".manifest"), "fp4jit bundle 1\nkernels 0\n");
+  fs::remove_all(bundle / "code");
+  const Problem other{.m = 4, .n = 64, .k = 512};
+  const std::string more = database("more.json", {entry_for(other, heuristic_config(other, device().info().target))});
+  CHECK(precompile({.databases = {more}, .arch = arch, .folder = bundle}).entries == 3);
+  CHECK(Product(small_problem(16)).fault_of_call(Handle(options), stream) == kNoFault);
+}
+
+TEST_CASE_METHOD(Bundled, "a bundle is made from a bundle") {
+  options.databases = {folder / "again"};
+  CHECK(precompile({.databases = {bundle}, .arch = arch, .folder = folder / "again"}).entries == 2);
+  CHECK(Product(small_problem(16)).fault_of_call(Handle(options), stream) == kNoFault);
 }
 
 TEST_CASE_METHOD(Bundled, "damaged code in a bundle is never loaded") {

@@ -46,14 +46,6 @@ std::string time_text(double us) { return fmt::format("{:.{}f}", us, us < 100 ? 
 
 std::string time_heading(TimeSource source) { return fmt::format("{} us", name_of(source)); }
 
-std::string fields_text(const Problem& problem) {
-  std::string a(name_of(problem.a_dtype));
-  if (activation_of(problem) == Activation::packed) a += fmt::format("({})", name_of(problem.a_scale_layout));
-  if (problem.rule != Rule::even) a += fmt::format("({})", name_of(problem.rule));
-  return fmt::format("{}>{} {}/{}", a, name_of(problem.out_dtype), name_of(problem.b_layout),
-                     name_of(problem.b_scale_layout));
-}
-
 std::string TextTable::text() const {
   const std::size_t columns = rows_.front().size();
   std::vector<std::size_t> widths(columns);

@@ -24,8 +24,6 @@ std::string printable(std::string_view text);
 std::string time_text(double us);
 // "measured us" or "estimated us"
 std::string time_heading(TimeSource source);
-// What tells a problem from others of its op and shape, as in "bf16>bf16 aiter/aiter".
-std::string fields_text(const Problem& problem);
 
 // Columns of numbers are aligned to the right.
 class TextTable {
