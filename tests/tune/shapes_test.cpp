@@ -73,6 +73,14 @@ TEST_CASE("batches are read wherever a file can state them") {
   }
 }
 
+TEST_CASE("a column for both scale layouts gives way to one for a single operand") {
+  const char* file = GENERATE("M,N,K,Scale Layout,a_scale_layout\n4,64,512,blocked,plain",
+                              "M,N,K,a_scale_layout,scale_layout\n4,64,512,plain,blocked");
+  const Problem problem = make_problem(parse_shapes(file, "f").shapes.at(0), {.a_dtype = DType::fp4});
+  CHECK(problem.b_scale_layout == Layout::blocked);
+  CHECK(problem.a_scale_layout == Layout::plain);
+}
+
 TEST_CASE("an ambiguous file is refused with the line and the cause") {
   const auto [file, place, cause] = GENERATE(table<std::string, std::string, std::string>({
       {"\n16,2112,7168\n", "f:2:", "header"},
@@ -137,6 +145,8 @@ TEST_CASE("a model's configuration gives its sharded layers") {
   CHECK(layers_in(dense, 1) == "1x768x512 1x512x512 1x3072x512 1x512x1536");
   CHECK(layers_in(R"({"hidden_size": 1, "text_config": )" + dense + "}", 4) ==
         "1x256x512 1x512x128 1x768x512 1x512x384");
+  CHECK(layers_in(R"({"model_type": "starcoder2", )" + dense.substr(1), 1) ==
+        "1x768x512 1x512x512 1x1536x512 1x512x1536");
   CHECK_THROWS_WITH(layers_in(dense, 3), Contains("num_attention_heads") && Contains("--tp"));
   CHECK_THROWS_WITH(layers_in(dense, 0), Contains("at least 1"));
   CHECK_THROWS_WITH(layers_in("{}", 1), Contains("hidden_size"));

@@ -25,24 +25,19 @@ std::pair<CLI::App&, Flags&> add_command(CLI::App& parent, Action& action, int (
   return {command, *flags};
 }
 
-void add_field(CLI::App& command, ProblemFields& fields, const char* flag, std::vector<const char*> names,
-               const char* about) {
-  const auto set = [&fields, names = std::move(names)](const std::string& value) {
-    for (const char* name : names) fields.set(name, value);
-  };
-  command.add_option_function<std::string>(flag, set, about);
-}
-
 void add_fields(CLI::App& command, ProblemFields& fields) {
-  add_field(command, fields, "--op", {"op"}, "mxfp4 (the default), mxfp4-w4a16, nvfp4 or nvfp4-w4a16");
-  add_field(command, fields, "--a-dtype", {"a_dtype"}, "bf16, fp16 or fp4");
-  add_field(command, fields, "--out-dtype", {"out_dtype"}, "bf16, fp16 or fp32; fp16 for nvfp4 and else bf16");
-  add_field(command, fields, "--b-layout", {"b_layout"}, "plain, aiter or native");
-  // CLI11 applies options in the order of their declaration, so the two that follow override this one.
-  add_field(command, fields, "--scale-layout", {"b_scale_layout", "a_scale_layout"}, "plain, aiter, blocked or native");
-  add_field(command, fields, "--b-scale-layout", {"b_scale_layout"}, "The layout of B's scales alone");
-  add_field(command, fields, "--a-scale-layout", {"a_scale_layout"}, "The layout of A's scales alone");
-  add_field(command, fields, "--rule", {"rule"}, "How mxfp4 quantises A: even (the default), floor, rceil or ceil");
+  const auto add = [&](const char* flag, const char* name, const char* about) {
+    const auto set = [&fields, name](const std::string& value) { fields.set(name, value); };
+    command.add_option_function<std::string>(flag, set, about);
+  };
+  add("--op", "op", "mxfp4 (the default), mxfp4-w4a16, nvfp4 or nvfp4-w4a16");
+  add("--a-dtype", "a_dtype", "bf16, fp16 or fp4");
+  add("--out-dtype", "out_dtype", "bf16, fp16 or fp32; fp16 for nvfp4 and else bf16");
+  add("--b-layout", "b_layout", "plain, aiter or native");
+  add("--scale-layout", "scale_layout", "plain, aiter, blocked or native");
+  add("--b-scale-layout", "b_scale_layout", "The layout of B's scales alone");
+  add("--a-scale-layout", "a_scale_layout", "The layout of A's scales alone");
+  add("--rule", "rule", "How mxfp4 quantises A: even (the default), floor, rceil or ceil");
 }
 
 void add_problems(CLI::App& command, ProblemFlags& flags) {

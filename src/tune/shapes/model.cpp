@@ -1,6 +1,8 @@
 #include "tune/shapes/model.hpp"
 
 #include <algorithm>
+#include <array>
+#include <string_view>
 
 #include "core/error.hpp"
 
@@ -9,6 +11,10 @@ namespace {
 
 // Far above any model's, and low enough that no product of two sums overflows.
 constexpr std::int64_t kLargestSize = 1 << 24;
+
+// No field of a configuration says that a feed-forward block has no gate.
+constexpr std::array<std::string_view, 7> kUngatedTypes{"apertus",   "arcee", "gpt_neox",  "nemotron",
+                                                        "persimmon", "phi",   "starcoder2"};
 
 class Model {
  public:
@@ -76,7 +82,8 @@ class Model {
   void add_feed_forward(const std::string& prefix, const char* key, std::int64_t copies = 1) {
     if (find(key) == 0) return;
     const std::int64_t width = share(key, find(key) * copies);
-    layers_.push_back({prefix + "gate_up", 2 * width, hidden_});
+    const bool gated = std::ranges::count(kUngatedTypes, config_.type) == 0;
+    layers_.push_back({prefix + (gated ? "gate_up" : "up"), gated ? 2 * width : width, hidden_});
     layers_.push_back({prefix + "down", hidden_, width});
   }
 

@@ -16,6 +16,12 @@ void set_member(ProblemFields& fields, std::string_view value) {
   fields.*Member = parse_name<Enum>(excerpt(lower_case(trim(value))));
 }
 
+// A field for one operand wins, whether it comes before or after.
+void set_scale_layouts(ProblemFields& fields, std::string_view value) {
+  if (!fields.b_scale_layout) set_member<&ProblemFields::b_scale_layout>(fields, value);
+  if (!fields.a_scale_layout) set_member<&ProblemFields::a_scale_layout>(fields, value);
+}
+
 struct Field {
   std::string_view name;
   void (*set)(ProblemFields&, std::string_view);
@@ -28,6 +34,7 @@ constexpr std::array kFields{
     Field{"b_layout", set_member<&ProblemFields::b_layout>},
     Field{"b_scale_layout", set_member<&ProblemFields::b_scale_layout>},
     Field{"a_scale_layout", set_member<&ProblemFields::a_scale_layout>},
+    Field{"scale_layout", set_scale_layouts},
     Field{"rule", set_member<&ProblemFields::rule>},
 };
 

@@ -22,7 +22,7 @@ struct ProblemFields {
   std::optional<Layout> a_scale_layout;
   std::optional<Rule> rule;
 
-  // The names are those of the members.
+  // The names are those of the members, and scale_layout for both operands.
   static bool is_name(std::string_view name);
   // Throws for a value that the field does not have.
   void set(std::string_view name, std::string_view value);
