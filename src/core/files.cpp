@@ -80,37 +80,53 @@ std::string read_file(const fs::path& path, std::size_t max_bytes) {
   return std::move(*contents);
 }
 
-void write_atomically(const fs::path& path, std::string_view contents, Durability durability) {
+StagedFile::StagedFile(const fs::path& path, std::string_view contents, Durability durability)
+    : target_(follow_links(path)), synced_(durability == Durability::synced) {
   struct stat old{};
   const bool replacing = stat(path.c_str(), &old) == 0;
   // A rename would put a plain file in the place of a pipe or of /dev/null.
-  if (replacing && !S_ISREG(old.st_mode)) return append_to_file(path, contents);
+  if (replacing && !S_ISREG(old.st_mode)) {
+    append_to_file(path, contents);
+    return;
+  }
   // A rename asks only the folder's permission.
   if (replacing && (old.st_mode & (S_IWUSR | S_IWGRP | S_IWOTH)) == 0) {
     fail(ErrorCode::io, "cannot write {}: the file is read-only; make it writable, or name another", path.native());
   }
 
-  const fs::path target = follow_links(path);
-  fs::path temporary;
   Descriptor file;
   do {
-    temporary = fmt::format("{}.{}.tmp", target.native(), std::chrono::system_clock::now().time_since_epoch().count());
-    file = create(temporary, O_WRONLY | O_EXCL);
+    temporary_ =
+        fmt::format("{}.{}.tmp", target_.native(), std::chrono::system_clock::now().time_since_epoch().count());
+    file = create(temporary_, O_WRONLY | O_EXCL);
   } while (!file && errno == EEXIST);
   if (!file) refused(ErrorCode::io, "write", path);
   if (replacing) fchmod(file.get(), old.st_mode & ACCESSPERMS);
-
-  const bool synced = durability == Durability::synced;
-  if (!write_all(file, contents) || (synced && fsync(file.get()) != 0) ||
-      rename(temporary.c_str(), target.c_str()) != 0) {
-    const int cause = errno;
-    unlink(temporary.c_str());
-    errno = cause;
+  if (!write_all(file, contents) || (synced_ && fsync(file.get()) != 0)) {
+    discard();
     refused(ErrorCode::io, "write", path);
   }
-  if (!synced) return;
-  const Descriptor folder(open((target.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC));
+}
+
+StagedFile::~StagedFile() { discard(); }
+
+void StagedFile::discard() {
+  const int cause = errno;
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+  errno = cause;
+}
+
+void StagedFile::commit() {
+  if (temporary_.empty()) return;
+  if (rename(temporary_.c_str(), target_.c_str()) != 0) refused(ErrorCode::io, "write", target_);
+  temporary_.clear();
+  if (!synced_) return;
+  const Descriptor folder(open((target_.parent_path() / ".").c_str(), O_RDONLY | O_CLOEXEC));
   if (folder) fsync(folder.get());
+}
+
+void write_atomically(const fs::path& path, std::string_view contents, Durability durability) {
+  StagedFile(path, contents, durability).commit();
 }
 
 void append_to_file(const fs::path& path, std::string_view contents) {

@@ -28,6 +28,24 @@ enum class Durability {
 void write_atomically(const std::filesystem::path& path, std::string_view contents,
                       Durability durability = Durability::synced);
 
+// write_atomically in two steps, so that files which belong together are all written before any is replaced.
+class StagedFile {
+ public:
+  StagedFile(const std::filesystem::path& path, std::string_view contents, Durability durability = Durability::synced);
+  StagedFile(const StagedFile&) = delete;
+  StagedFile& operator=(const StagedFile&) = delete;
+  ~StagedFile();
+
+  void commit();
+
+ private:
+  void discard();
+
+  std::filesystem::path target_;
+  std::filesystem::path temporary_;  // empty if there is nothing left to commit
+  bool synced_;
+};
+
 // Adds to the end of a file in one write, making it and its folders if need be. Throws ErrorCode::io.
 void append_to_file(const std::filesystem::path& path, std::string_view contents);
 

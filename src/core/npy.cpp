@@ -108,6 +108,7 @@ class Reader {
   void parse_type() {
     const std::string_view descr = take("[") ? "a record" : quoted();
     const auto* found = std::ranges::find(kTypes, descr == "<u1" ? "|u1" : descr, &TypeInfo::descr);
+    if (descr.ends_with("V2")) refuse("its type is two raw bytes; if they are bf16, pass array.view(numpy.uint16)");
     if (found == kTypes.end()) {
       refuse(fmt::format("its type is {:.20}, not little-endian uint8, uint16 (bf16 bits), float16 or float32", descr));
     }
@@ -193,10 +194,9 @@ std::string shape_text(const NpyArray& array) {
 
 NpyArray read_npy(const std::filesystem::path& path) { return Reader(path, read_file(path, kMaxFileBytes)).read(); }
 
-void write_npy(const std::filesystem::path& path, const NpyArray& array) {
+std::string npy_contents(const NpyArray& array) {
   if (std::ssize(array.data) != array.count() * info(array.type).bytes || array.shape.size() > kMaxAxes) {
-    reject("cannot write {}: {} bytes are no {} array of shape {}", path.string(), array.data.size(),
-           name_of(array.type), shape_text(array));
+    reject("{} bytes are no {} array of shape {}", array.data.size(), name_of(array.type), shape_text(array));
   }
   std::string header = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': {}, }}", info(array.type).descr,
                                    shape_text(array));
@@ -207,7 +207,11 @@ void write_npy(const std::filesystem::path& path, const NpyArray& array) {
   contents += {1, 0, static_cast<char>(header.size() % 256), static_cast<char>(header.size() / 256)};
   contents += header;
   contents.append(array.data.begin(), array.data.end());
-  write_atomically(path, contents);
+  return contents;
+}
+
+void write_npy(const std::filesystem::path& path, const NpyArray& array) {
+  write_atomically(path, npy_contents(array));
 }
 
 }  // namespace fp4jit

@@ -34,6 +34,8 @@ std::string shape_text(const NpyArray& array);
 // Throws ErrorCode::bad_file, with the path and the cause. Column-major files are put in row-major order.
 NpyArray read_npy(const std::filesystem::path& path);
 
+std::string npy_contents(const NpyArray& array);
+
 // Replaces the file atomically.
 void write_npy(const std::filesystem::path& path, const NpyArray& array);
 

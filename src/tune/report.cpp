@@ -42,14 +42,14 @@ std::string roofline_text(const TunedShape& shape) {
 
 std::string trials_csv(std::span<const TunedShape> shapes) {
   std::string text =
-      "op,m,n,k,l,a_dtype,out_dtype,b_layout,b_scale_layout,a_scale_layout,rule,device,"
+      "op,m,n,k,l,a_dtype,out_dtype,b_layout,b_scale_layout,a_scale_layout,rule,arch,device,compute_units,"
       "config,outcome,us,source,finalist,winner,error\n";
   for (const TunedShape& shape : shapes) {
     const Problem& p = shape.problem;
-    const std::string head =
-        fmt::format("{},{},{},{},{},{},{},{},{},{},{},{}", name_of(p.op), p.m, p.n, p.k, p.l, name_of(p.a_dtype),
-                    name_of(p.out_dtype), name_of(p.b_layout), name_of(p.b_scale_layout), name_of(p.a_scale_layout),
-                    name_of(p.rule), csv_cell(shape.device.name));
+    const std::string head = fmt::format(
+        "{},{},{},{},{},{},{},{},{},{},{},{},{},{}", name_of(p.op), p.m, p.n, p.k, p.l, name_of(p.a_dtype),
+        name_of(p.out_dtype), name_of(p.b_layout), name_of(p.b_scale_layout), name_of(p.a_scale_layout),
+        name_of(p.rule), shape.device.target.arch, csv_cell(shape.device.name), shape.device.target.compute_units);
     for (const Trial& trial : shape.result.trials) {
       const auto& [outcome, us, error] = trial.result;
       text +=

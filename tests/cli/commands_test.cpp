@@ -42,6 +42,7 @@ TEST_CASE("bad usage and bad input exit with 2, name the cause and print no resu
       {{"explain", "--shape", "4x64"}, "MxNxK"},
       {{"explain", "--shape", "4x64x720"}, "K = 720"},
       {{"explain", "--shape", "4x64x512", "--op", "fp6"}, "mxfp4-w4a16"},
+      {{"explain", "--shape", "4x64x512", "--op", "nvfp4", "--a-dtype", "bf16", "--rule", "modelopt"}, "vllm"},
       {{"explain", "--shape", "4x64x512", "--tp", "2"}, "--model"},
       {{"explain", "--shapes", "absent.csv"}, "absent.csv"},
       {{"explain", "--shape", "4x64x512", "--arch", "gfx950", "--db", "absent.json"}, "absent.json"},
@@ -154,6 +155,15 @@ TEST_CASE("run refuses a tensor that does not fit, and writes nothing") {
   CHECK_FALSE(std::filesystem::exists(folder / "c.npy"));
 }
 
+TEST_CASE("run takes no alias for the layout of a file") {
+  const TemporaryFolder folder;
+  const Problem problem{.m = 4, .n = 256, .k = 512};
+  const Ending ending =
+      cli(run_command(random_operands(problem, 1), folder) + Words{GENERATE("--b-layout", "--scale-layout"), "native"});
+  CHECK(ending.status == 2);
+  CHECK_THAT(ending.errors, Contains("alias"));
+}
+
 TEST_CASE("run refuses a batch whose axes are in another order") {
   const TemporaryFolder folder;
   const Words command = run_command(random_operands({.m = 4, .n = 64, .k = 512, .l = 2}, 1), folder);
@@ -180,4 +190,23 @@ TEST_CASE("quantize gives known bytes, on the host and on a device") {
   CHECK(cli(command + Words{"--format", "nvfp4"}).json()["global_scale"] == 1.0 / 128);
   CHECK(read_npy(folder / "q.npy").data.at(0) == 0xC7);
   CHECK(read_npy(folder / "s.npy").data == Bytes{0x7E, 0x38});
+}
+
+TEST_CASE("quantize names what native stood for, keeps tiny values, and writes both files or neither") {
+  const TemporaryFolder folder;
+  NpyArray values{NpyType::float32, {16, 64}, Bytes(4096)};
+  store_value(DType::fp32, values.data.data(), 0, 0x1.8p-124F);
+  write_npy(folder / "x.npy", values);
+  const Words command{"quantize", "--in", folder / "x.npy", "--out", folder / "q.npy", "--format"};
+  const Ending ending = cli(command + Words{"nvfp4", "--layout", "native", "--out-scale", folder / "s.npy"});
+  CHECK_THAT(ending.out, Contains("layout aiter"));
+  // 6 times a scale of 1 times the least normal number.
+  CHECK(read_npy(folder / "q.npy").data.at(0) == 0x07);
+  CHECK(read_npy(folder / "s.npy").data.at(0) == 0x38);
+
+  write_atomically(folder / "q.npy", "earlier codes");
+  std::filesystem::permissions(folder / "s.npy", std::filesystem::perms{0444});
+  CHECK(cli(command + Words{"mxfp4", "--out-scale", folder / GENERATE("s.npy", ".")}).status == 1);
+  CHECK(read_file(folder / "q.npy", 1 << 20) == "earlier codes");
+  CHECK(std::ranges::distance(std::filesystem::directory_iterator(folder.path())) == 3);
 }

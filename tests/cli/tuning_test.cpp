@@ -140,6 +140,16 @@ TEST_CASE("tune and bench take a list of configs") {
   CHECK(timed.at(1)["config"] == to_string(all[1]));
 }
 
+TEST_CASE("a winner that survives a narrower search still counts as done") {
+  const Workspace work;
+  REQUIRE(cli(work.tune() + problems(4, 4)).status == 0);
+  Entry entry = Database::read(work.file).entries().begin()->second;
+  entry.exhaustive = true;
+  save_entry(work.file, entry);
+  REQUIRE(cli(work.tune() + problems(4, 4) + Words{"--config", to_string(entry.config)}).status == 0);
+  CHECK(Database::read(work.file).find(entry.key)->exhaustive);
+}
+
 TEST_CASE("a stored time is never trusted, and a stale entry is tuned again") {
   const Workspace work;
   const auto first = cli(work.tune() + problems(4, 4)).json().at(0);
@@ -176,6 +186,18 @@ TEST_CASE("db check goes on past an unusable file") {
   const auto files = nlohmann::json::parse(ending.out);
   CHECK(files.at(0)["usable"] == false);
   CHECK(files.at(2)["usable"] == true);
+}
+
+TEST_CASE("db commands take a folder of databases, or all the files in it") {
+  const Workspace work;
+  const std::filesystem::path parts = work.folder / "parts";
+  for (const int m : {1, 2}) save_entry(parts / (std::to_string(m) + ".json"), entry_for(problem_at(m)));
+  Words files{parts};
+  if (GENERATE(false, true)) files = {parts / "1.json", parts / "1.json.lock", parts / "2.json", parts / "2.json.lock"};
+  CHECK(cli(Words{"db", "check", "--json"} + files).json().size() == 2);
+  CHECK(cli(Words{"db", "merge", "--json", "--out", work.file} + files).json()["entries"] == 2);
+  std::filesystem::create_directory(work.folder / "empty");
+  CHECK_THAT(cli({"db", "show", work.folder / "empty"}).errors, Contains("no .json file"));
 }
 
 TEST_CASE("a damaged database stops tune and merge, and is left as it is") {

@@ -51,6 +51,7 @@ TEST_CASE("A bad .npy file is refused with its name and the cause", "[npy]") {
   };
   CHECK_THROWS_WITH(read_contents("M,N,K\n16,2112,7168\n"), Contains("x.npy") && Contains("no .npy file"));
   CHECK_THROWS_WITH(read("'>u2'", "(1,)", "ab"), Contains("type is >u2"));
+  CHECK_THROWS_WITH(read("'<V2'", "(1,)", "ab"), Contains("view(numpy.uint16)"));
   CHECK_THROWS_WITH(read("[('a', '<u2')]", "(1,)", "ab"), Contains("a record"));
   CHECK_THROWS_WITH(read("'<u2'", "(2,)", "abc"), Contains("holds 3 bytes") && Contains("needs 4"));
   CHECK_THROWS_WITH(read("'<u2'", "(1,)", "abc"), Contains("holds 3 bytes"));

@@ -1,6 +1,8 @@
 #include "db/database.hpp"
 
 #include <algorithm>
+#include <filesystem>
+#include <set>
 
 #include "codegen/generate.hpp"
 #include "commands.hpp"
@@ -20,6 +22,27 @@ struct Findings {
   std::size_t entries = 0;
   std::size_t outdated = 0;  // usable, but tuned for other kernels than this release's
 };
+
+// A pattern such as parts/* also matches the lock files.
+std::vector<std::string> database_files(const std::vector<std::string>& names) {
+  std::vector<std::string> files;
+  for (const std::string& name : names) {
+    std::error_code absent;
+    if (name.ends_with(".lock") && std::filesystem::is_empty(name, absent)) continue;
+    if (!std::filesystem::is_directory(name, absent)) {
+      files.push_back(name);
+      continue;
+    }
+    std::set<std::string> inside;
+    for (const auto& file : std::filesystem::directory_iterator(name)) {
+      if (file.path().extension() == ".json") inside.insert(file.path());
+    }
+    if (inside.empty()) reject("the folder {} holds no .json file; name a database", name);
+    files.insert(files.end(), inside.begin(), inside.end());
+  }
+  if (files.empty()) reject("{} is a writer's lock; name its database", names.front());
+  return files;
+}
 
 Findings examine(const std::string& file) {
   Database database;
@@ -45,7 +68,7 @@ Findings examine(const std::string& file) {
 // Reads them all before anything is written.
 Database read_merged(const std::vector<std::string>& files) {
   Database merged;
-  for (const std::string& file : files) {
+  for (const std::string& file : database_files(files)) {
     const Database part = Database::read(file);
     say_some(part.warnings());
     merged.merge(part);
@@ -58,7 +81,7 @@ Database read_merged(const std::vector<std::string>& files) {
 int run_db_check(const DatabaseFlags& flags) {
   int status = kDone;
   std::vector<std::string> objects;
-  for (const std::string& file : flags.files) {
+  for (const std::string& file : database_files(flags.files)) {
     Findings findings = examine(file);
     if (!findings.faults.empty()) status = std::max<int>(status, findings.usable ? kFailed : kBadUsage);
     for (std::string& fault : findings.faults) {

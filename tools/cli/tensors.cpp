@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "commands.hpp"
 #include "core/error.hpp"
+#include "core/files.hpp"
 #include "core/names.hpp"
 #include "core/npy.hpp"
 #include "core/operands.hpp"
@@ -115,6 +117,13 @@ Problem problem_of(const RunFlags& flags, const Tensor& a) {
   if (flags.fields.a_dtype.value_or(*a_dtype) != a_dtype) a.refuse("--a-dtype names another type");
   if (a_dtype == DType::fp4 && flags.a_scale.empty()) a.refuse("FP4 activations need their scales in --a-scale");
   if (a_dtype != DType::fp4 && !flags.a_scale.empty()) a.refuse("--a-scale goes with FP4 activations, in uint8");
+  for (const auto layout : {flags.fields.b_layout, flags.fields.b_scale_layout, flags.fields.a_scale_layout}) {
+    if (layout == Layout::native) {
+      reject(
+          "the layout native is an alias that later releases may resolve otherwise; pass the layout that `quantize` "
+          "printed");
+    }
+  }
   Shape shape = parse_shape(flags.shape);
   shape.fields = {
       .a_dtype = a_dtype, .b_layout = Layout::plain, .b_scale_layout = Layout::plain, .a_scale_layout = Layout::plain};
@@ -133,8 +142,8 @@ float largest_finite_magnitude(const NpyArray& array, DType dtype) {
 // ModelOpt's: the largest value becomes the largest code under the largest scale.
 float default_global_scale(const NpyArray& array, DType dtype) {
   constexpr float kLargestProduct = 6 * 448;
-  const float scale = largest_finite_magnitude(array, dtype) / kLargestProduct;
-  return std::isnormal(scale) ? scale : 1.0F;
+  const float largest = largest_finite_magnitude(array, dtype);
+  return largest == 0 ? 1.0F : std::max(largest / kLargestProduct, std::numeric_limits<float>::min());
 }
 
 Fp4Shape shape_to_quantise(const QuantizeFlags& flags, const Tensor& input) {
@@ -237,16 +246,21 @@ int run_quantize(const QuantizeFlags& flags) {
 
   std::vector<std::int64_t> code_axes = input.array.shape;
   code_axes.back() /= 2;
-  write_npy(flags.out, {NpyType::uint8, code_axes, tensor.codes});
-  write_npy(flags.out_scale, {NpyType::uint8, scale_axes(input.array.shape, tensor.shape), tensor.scales});
+  StagedFile codes(flags.out, npy_contents({NpyType::uint8, code_axes, tensor.codes}));
+  StagedFile scales(flags.out_scale,
+                    npy_contents({NpyType::uint8, scale_axes(input.array.shape, tensor.shape), tensor.scales}));
+  codes.commit();
+  scales.commit();
   JsonObject object;
   object.add("format", name_of(shape.format)).add("layout", name_of(tensor.shape.layout));
   object.add("scale_layout", name_of(tensor.shape.scale_layout)).add("global_scale", options.global_scale);
   if (flags.json) {
     print(object.text() + "\n");
-  } else if (shape.format == Format::nvfp4) {
-    print(fmt::format("global scale {}\n", options.global_scale));
+    return kDone;
   }
+  if (shape.format == Format::nvfp4) print(fmt::format("global scale {}\n", options.global_scale));
+  if (shape.layout == Layout::native) print(fmt::format("layout {}\n", name_of(tensor.shape.layout)));
+  if (shape.scale_layout == Layout::native) print(fmt::format("scale layout {}\n", name_of(tensor.shape.scale_layout)));
   return kDone;
 }
 

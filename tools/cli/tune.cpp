@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <csignal>
 #include <thread>
+#include <tuple>
 
 #include "codegen/generate.hpp"
 #include "codegen/registry.hpp"
@@ -111,6 +112,16 @@ std::string summary_of(const TunedShape& shape) {
                             failures_text(result.trials));
 }
 
+// A winner that stays has still been through the stored search, however narrow this one was.
+void keep_deeper_search(Entry& winner, const Entry& stored) {
+  const auto result = [](const Entry& entry) {
+    return std::tie(entry.config, entry.source, entry.compiler, entry.kernel_version);
+  };
+  if (result(winner) != result(stored)) return;
+  winner.exhaustive = winner.exhaustive || stored.exhaustive;
+  winner.budget_seconds = winner.exhaustive ? 0 : std::max(winner.budget_seconds, stored.budget_seconds);
+}
+
 // Renames report.html to report.1.html, or to the first such name that is free.
 void set_aside(const std::filesystem::path& file) {
   if (!std::filesystem::is_regular_file(std::filesystem::symlink_status(file))) return;
@@ -186,7 +197,8 @@ class Run {
 
   void tune_one(TunedShape& shape, std::size_t index, TrialRunner& runner) {
     TuneOptions options = options_;
-    if (const Entry* entry = stored_.find(key_of(shape.problem, shape.device))) {
+    const Entry* entry = stored_.find(key_of(shape.problem, shape.device));
+    if (entry != nullptr) {
       shape.resumed = is_done(*entry, shape.device);
       if (shape.resumed) {
         shape.result.winner = *entry;
@@ -200,6 +212,7 @@ class Run {
     const std::string name = describe(shape.problem);
     options.on_progress = [&](const TuneProgress& progress) { progress_.update(index, name, progress); };
     shape.result = tune(shape.problem, shape.device, compiler_, runner, options);
+    if (shape.result.winner && entry != nullptr) keep_deeper_search(*shape.result.winner, *entry);
     if (!shape.result.winner) shape.error = stop_requested ? kInterrupted : "no variant passed";
   }
 
