@@ -33,10 +33,10 @@ std::string source_of(const Entry& entry) {
 
 // In order of precedence. What the bundle holds already comes last, since its code may be another release's.
 std::vector<fs::path> files_to_serve(const BundleOptions& options, const Target& target) {
-  std::vector<fs::path> files;
+  std::vector<fs::path> files(options.databases.begin(), options.databases.end());
   std::error_code absent;
-  for (const fs::path path : options.databases) {
-    files.push_back(fs::is_directory(path, absent) ? database_in(path, target) : path);
+  for (fs::path& path : files) {
+    if (fs::is_directory(path, absent)) path = database_in(path, target);
   }
   const fs::path bundled = database_in(options.folder, target);
   if (fs::exists(bundled, absent) && std::ranges::count(files, bundled) == 0) files.push_back(bundled);
