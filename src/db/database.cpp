@@ -42,13 +42,10 @@ bool supersedes(const Entry& entry, const Entry& stored) {
 
 void adopt_unknown_fields(Entry& winner, const Entry& loser) {
   if (loser.unknown_fields.empty()) return;
-  const Json own = Json::parse("{" + winner.unknown_fields + "}");
-  const Json others = Json::parse("{" + loser.unknown_fields + "}");
+  Json both = Json::parse("{" + loser.unknown_fields + "}");
+  both.update(Json::parse("{" + winner.unknown_fields + "}"));
   JsonObject fields;
-  fields.add_members(winner.unknown_fields);
-  for (const auto& [member, value] : others.items()) {
-    if (!own.contains(member)) fields.add_json(member, json_text(value));
-  }
+  for (const auto& [member, value] : both.items()) fields.add_json(member, json_text(value));
   winner.unknown_fields = fields.members();
 }
 

@@ -123,13 +123,14 @@ TEST_CASE("a merge keeps the unknown fields of both entries, and the winner's wh
   Entry early = entry_for(problem_at(1), 0);
   early.unknown_fields = R"("owner": "early", "ticket": 7)";
   Entry late = entry_for(problem_at(1), 1);
-  late.unknown_fields = R"("owner": "late", "rack": [1])";
+  late.unknown_fields = R"("owner": "late", "zone": [1])";
   late.date = "2026-02-01T00:00:00Z";
   for (const auto& [first, second] : {std::pair(early, late), std::pair(late, early)}) {
     Database merged = database_of({first});
     merged.merge(database_of({second}));
     const Json written = Json::parse(merged.text())["entries"][0];
-    CHECK(Json::array({written.at("owner"), written.at("ticket"), written.at("rack")}) == R"(["late", 7, [1]])"_json);
+    CHECK(Json::array({written.at("owner"), written.at("ticket"), written.at("zone")}) == R"(["late", 7, [1]])"_json);
+    CHECK(Database::parse(merged.text(), "").text() == merged.text());
   }
 }
 
