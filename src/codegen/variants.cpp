@@ -55,8 +55,7 @@ std::optional<std::string> why_launch_illegal(const LaunchPlan& plan, const Prob
 }
 
 std::vector<Config> ranked_proposals(const Problem& problem, const Target& target) {
-  Problem nonempty = problem;
-  nonempty.m = std::max<std::int64_t>(problem.m, 1);
+  const Problem nonempty = at_m(problem, std::max<std::int64_t>(problem.m, 1));
   std::vector<std::pair<double, Config>> ranked;
   for (const Family* family : families_for(target)) {
     for (Config& config : family->propose(oriented(nonempty), target)) {
@@ -123,8 +122,7 @@ void require_legal(const Problem& problem, const Config& config, const Target& t
 }
 
 double rank_cost(const Problem& problem, const Config& config, const Target& target) {
-  Problem nonempty = problem;
-  nonempty.m = std::max<std::int64_t>(problem.m, 1);
+  const Problem nonempty = at_m(problem, std::max<std::int64_t>(problem.m, 1));
   const Problem seen = oriented(nonempty);
   return find_family(config.family, target)->cost_us({seen, config, target});
 }
@@ -139,8 +137,7 @@ std::vector<Config> candidates(const Problem& problem, const Target& target) {
 }
 
 Config heuristic_config(const Problem& problem, const Target& target) {
-  Problem bucket = canonical(problem);
-  bucket.m = bucket_of(problem.m);
+  const Problem bucket = at_m(canonical(problem), bucket_of(problem.m));
   const auto config = cheapest_remembered(bucket, target);
   if (config && !why_illegal(problem, *config, target)) return *config;
   // A grid or the split-K counters can overflow at one of the two M alone.

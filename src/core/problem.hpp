@@ -35,6 +35,11 @@ constexpr std::int64_t bytes_of(DType dtype, std::int64_t count) {
   return count * (dtype == DType::fp32 ? 4 : 2);
 }
 
+inline Problem at_m(Problem problem, std::int64_t m) {
+  problem.m = m;
+  return problem;
+}
+
 // Throws unless the problem can be computed. `native` layouts must be resolved first.
 void validate(const Problem& problem);
 

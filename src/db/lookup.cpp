@@ -94,8 +94,7 @@ Chooser::Chooser(std::span<const Database> databases, const Problem& problem, co
 }
 
 Choice Chooser::at(std::int64_t m) const {
-  Problem problem = problem_;
-  problem.m = m;
+  const Problem problem = at_m(problem_, m);
   // Equal ranks keep the order of the databases.
   std::multimap<std::tuple<double, TimeSource, bool>, Match> in_reach;
   for (const Match& match : matches_) {

@@ -34,10 +34,8 @@ std::string source_of(const Entry& entry) {
 // In order of precedence. What the bundle holds already comes last, since its code may be another release's.
 std::vector<fs::path> files_to_serve(const BundleOptions& options, const Target& target) {
   std::vector<fs::path> files(options.databases.begin(), options.databases.end());
+  for (fs::path& path : files) path = database_named_by(path, target);
   std::error_code absent;
-  for (fs::path& path : files) {
-    if (fs::is_directory(path, absent)) path = database_in(path, target);
-  }
   const fs::path bundled = database_in(options.folder, target);
   if (fs::exists(bundled, absent) && std::ranges::count(files, bundled) == 0) files.push_back(bundled);
   return files;
@@ -82,6 +80,11 @@ void export_listing(const CodeObject& code, const std::shared_ptr<Compiler>& com
 }
 
 }  // namespace
+
+fs::path database_named_by(const fs::path& path, const Target& target) {
+  std::error_code absent;
+  return fs::is_directory(path, absent) ? database_in(path, target) : path;
+}
 
 std::optional<std::string> why_bundle_stale(const fs::path& folder, const Target& target) {
   const auto manifest = read_file_if_present(manifest_in(folder, target), kLongestManifest);

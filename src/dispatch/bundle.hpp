@@ -18,6 +18,9 @@ inline std::filesystem::path database_in(const std::filesystem::path& folder, co
   return folder / (target.arch + ".json");
 }
 
+// The path itself, or the target's database in it if it is a folder.
+std::filesystem::path database_named_by(const std::filesystem::path& path, const Target& target);
+
 // Why this release cannot use the bundle's code. Nothing if it can, or if the folder is no bundle.
 std::optional<std::string> why_bundle_stale(const std::filesystem::path& folder, const Target& target);
 

@@ -41,10 +41,9 @@ std::optional<fs::path> tuned_in_cache(const Options& options) {
 }
 
 Database read_and_warn(const fs::path& path, const Target& target) {
-  const bool folder = is_folder(path);
-  Database database = Database::read(folder ? database_in(path, target) : path);
+  Database database = Database::read(database_named_by(path, target));
   for (const std::string& warning : database.warnings()) log_warning("{}", warning);
-  if (const auto why = folder ? why_bundle_stale(path, target) : std::nullopt) log_warning("{}", *why);
+  if (const auto why = is_folder(path) ? why_bundle_stale(path, target) : std::nullopt) log_warning("{}", *why);
   return database;
 }
 

@@ -17,11 +17,6 @@
 
 namespace fp4jit {
 
-inline Problem at_m(Problem problem, std::int64_t m) {
-  problem.m = m;
-  return problem;
-}
-
 struct Selection {
   Config config;
   Origin origin = Origin::heuristic;

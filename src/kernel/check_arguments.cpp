@@ -21,9 +21,7 @@ constexpr std::int64_t row_alignment(std::int64_t row_bytes) {
 template <typename... Args>
 [[noreturn, gnu::cold, gnu::noinline]] void refuse_call(const Problem& problem, std::int64_t m, fmt::string_view why,
                                                         Args... args) {
-  Problem called = problem;
-  called.m = m;
-  reject("{}: {}", describe(called), fmt::vformat(why, fmt::make_format_args(args...)));
+  reject("{}: {}", describe(at_m(problem, m)), fmt::vformat(why, fmt::make_format_args(args...)));
 }
 
 class Checker {

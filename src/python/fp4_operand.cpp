@@ -36,12 +36,11 @@ void measure_plain_scales(Fp4Operand& operand, Leading leading) {
 
 // Each batch starts at a fresh tile. Scales that were shuffled across the batches do not, yet may have as many bytes,
 // so the shape must show the batches unless there is no padding at all.
-void require_scales_by_batch(const Fp4Operand& operand, ScaleGrid grid) {
+void require_scales_by_batch(const Fp4Operand& operand, ScaleGrid grid, std::int64_t bytes_read) {
   const Fp4Shape& shape = operand.shape;
   const Sizes batch_axes = operand.codes.leading(2);
   const Sizes sizes = operand.scales.sizes();
   const std::int64_t total = element_count(sizes);
-  const std::int64_t bytes_read = scale_bytes_read(shape.scale_layout, shape.rows, blocks_per_row(shape));
   if (bytes_read == shape.rows * grid.columns && total == shape.l * bytes_read) return;
   const bool has_batch_axes =
       sizes.size() > batch_axes.size() && std::ranges::equal(sizes.first(batch_axes.size()), batch_axes);
@@ -61,8 +60,9 @@ void measure_shuffled_scales(Fp4Operand& operand) {
   const std::int64_t total = element_count(scales.sizes());
   const std::int64_t bytes = total / shape.l;
   const ScaleGrid grid = padded_scale_grid(shape.scale_layout, shape.rows, blocks_per_row(shape));
-  if (shape.l > 1 && shape.rows != 0) require_scales_by_batch(operand, grid);
-  const bool enough = bytes >= scale_bytes_read(shape.scale_layout, shape.rows, blocks_per_row(shape));
+  const std::int64_t bytes_read = scale_bytes_read(shape.scale_layout, shape.rows, blocks_per_row(shape));
+  if (shape.l > 1 && shape.rows != 0) require_scales_by_batch(operand, grid, bytes_read);
+  const bool enough = bytes >= bytes_read;
   const bool excess_is_rows = bytes <= grid.rows * grid.columns || scales.sizes().back() == grid.columns;
   if (shape.rows != 0 && (!enough || !excess_is_rows)) {
     reject("{} has shape {}; expected [{}, {}] for each matrix of codes {} under the scale layout {}", scales.name,

@@ -38,6 +38,15 @@ struct Workspace {
     return {"tune", "--json", "--db", file, "--budget", budget};
   }
   [[nodiscard]] std::size_t entries() const { return Database::read_or_start(file).entries().size(); }
+
+  // Tunes one shape briefly, and stores it as if every variant had been tried.
+  [[nodiscard]] Entry store_as_exhaustive(int m) const {
+    REQUIRE(cli(tune() + problems(m, m)).status == 0);
+    Entry entry = Database::read(file).entries().begin()->second;
+    entry.exhaustive = true;
+    save_entry(file, entry);
+    return entry;
+  }
 };
 
 // Kills a tuner and a merger that share a file, again and again. The file is large, so that they spend much of their
@@ -142,10 +151,7 @@ TEST_CASE("tune and bench take a list of configs") {
 
 TEST_CASE("a winner that survives a narrower search still counts as done") {
   const Workspace work;
-  REQUIRE(cli(work.tune() + problems(4, 4)).status == 0);
-  Entry entry = Database::read(work.file).entries().begin()->second;
-  entry.exhaustive = true;
-  save_entry(work.file, entry);
+  const Entry entry = work.store_as_exhaustive(4);
   REQUIRE(cli(work.tune() + problems(4, 4) + Words{"--config", to_string(entry.config)}).status == 0);
   CHECK(Database::read(work.file).find(entry.key)->exhaustive);
 }
@@ -235,10 +241,7 @@ TEST_CASE("two tuners on one file both survive") {
 
 TEST_CASE("Ctrl-C stops cleanly, and the same shapes resume") {
   const Workspace work;
-  REQUIRE(cli(work.tune() + problems(1, 1)).status == 0);
-  Entry done = Database::read(work.file).entries().begin()->second;
-  done.exhaustive = true;
-  save_entry(work.file, done);
+  static_cast<void>(work.store_as_exhaustive(1));
   Program tuner(work.tune("1000") + problems(1, 3));
   REQUIRE(eventually([&] { return tuner.errors_so_far().find("[1/3]") != std::string::npos; }));
   tuner.signal(SIGINT);

@@ -6,8 +6,6 @@
 #include <system_error>
 
 #include "core/error.hpp"
-#include "core/names.hpp"
-#include "core/problem.hpp"
 #include "db/json.hpp"
 
 namespace fp4jit::cli {

@@ -110,7 +110,7 @@ class Model {
     const double round = is_persistent(config_) ? kPrices.persistent_round : kPrices.round;
     const double ring_kilobytes = resident_ * config_.waves() * config_.stages * geometry_.row_groups;
     const double image_ring_kilobytes =
-        !is_copied(config_) ? 0 : static_cast<double>(geometry_.held_steps * geometry_.image_bytes) / 1024;
+        is_copied(config_) ? static_cast<double>(geometry_.held_steps * geometry_.image_bytes) / 1024 : 0;
     return kPrices.launch + waits + lateness + (rounds_ - 1) * round + ring_kilobytes * kPrices.ring_kilobyte +
            image_ring_kilobytes * kPrices.image_ring_kilobyte +
            per_unit_ * (config_.waves() + engine_.feeder_warps) * kPrices.warp;
