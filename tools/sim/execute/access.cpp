@@ -16,11 +16,12 @@ u8 bytes_within(u64 offset, u64 limit, const Access& access) {
 
 void address_buffer(const Wave& wave, const Instruction& instruction, Access& access) {
   const Operand& address = instruction.sources[0];
-  const u64 resource = wave.read_pair(instruction.sources[2]);
-  const u64 limit = wave.read(instruction.sources[2], 0, 2);
+  const int descriptor = instruction.sources[2].index;  // four scalar registers
+  const u64 resource = wave.pair(descriptor);
+  const u64 limit = wave.scalars[descriptor + 2];
   const u64 stride = instruction.indexed ? resource >> 48 & 0x3fff : 0;
   const u64 scalar_offset = wave.read(instruction.sources[3]);
-  const u32 flags = wave.read(instruction.sources[2], 0, 3);
+  const u32 flags = wave.scalars[descriptor + 3];
   if (resource >> 62 != 0 || bit(flags, 23)) fault("the simulator lacks swizzled buffers and ADD_TID");
   if ((flags >> 15 & 15) == 0)
     fault("the buffer resource has no data format, which leaves it unbound; use 0x20000 as its fourth word");
