@@ -26,9 +26,9 @@ file(GLOB fuzzer_sources fuzz/*.cpp)
 add_library(fuzzers OBJECT EXCLUDE_FROM_ALL ${fuzzer_sources})
 target_link_libraries(fuzzers PRIVATE fp4jit_internal)
 
-if(TARGET fp4jit_python AND FP4JIT_WITH_HIP)
+if(TARGET fp4jit_python)
   find_package(Python REQUIRED COMPONENTS Interpreter)
-  add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  add_test(NAME python COMMAND ${Python_EXECUTABLE} -m pytest -q -rs WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(python PROPERTIES ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python)
 endif()
 

@@ -43,11 +43,13 @@ has_rocm() {
   [ -r "$version" ] && [ "$(awk '$1 == "#define" && $2 == "HIP_VERSION_MAJOR" { print $3 }' "$version")" -ge 7 ]
 }
 
+# Where only an NVIDIA GPU can work, it becomes the tests' device.
 provide_hiprtc() {
   has_rocm && return
   "$root/tools/fetch-hiprtc" >/dev/null && return
   has_nvidia_gpu || die "there is no compiler for gfx950; install ROCm 7 and set ROCM_PATH"
   echo "Going on without hipRTC: the NVIDIA GPU will work, and the gfx950 simulator will not." >&2
+  export FP4JIT_TEST_DEVICE=${FP4JIT_TEST_DEVICE:-cuda:0}
 }
 
 provide_nvrtc() {

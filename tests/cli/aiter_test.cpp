@@ -4,12 +4,14 @@
 
 #include "core/files.hpp"
 #include "program.hpp"
+#include "support/devices.hpp"
 
 namespace fp4jit::test {
 
 using Catch::Contains;
 
 TEST_CASE("bench on the simulator says why a kernel takes its time", "[aiter]") {
+  if (!can_simulate()) return;
   const nlohmann::json counters =
       cli({"bench", "--device", "sim", "--shape", "4x64x256", "--json"}).json()[0]["counters"];
   CHECK(counters["vgprs"] > 0);

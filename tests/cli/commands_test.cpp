@@ -107,6 +107,7 @@ TEST_CASE("devices lists the simulator as a source of estimates, and the self-te
 }
 
 TEST_CASE("a result from the simulator says so, even without a time") {
+  if (!can_simulate()) return;
   CHECK_THAT(cli({"devices", "--device", "sim"}).out, Contains("simulated AMD"));
   const auto checked = cli({"bench", "--device", "sim", "--shape", "4x64x512", "--check-only", "--json"}).json();
   CHECK(checked.at(0)["source"] == "estimated");

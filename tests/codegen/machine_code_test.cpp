@@ -17,14 +17,7 @@
 namespace fp4jit {
 namespace {
 
-bool has_compiler(const Target& target) {
-  try {
-    return !test::compiler()->identity(target).empty();
-  } catch (const Error& error) {
-    WARN("skipped " << target.arch << ": " << error.what());
-    return false;
-  }
-}
+using test::has_compiler;
 
 // The instructions alone: the rest of a code object names its source, and so differs for every variant.
 std::string machine_code(const Problem& problem, const Config& config, const Target& target) {

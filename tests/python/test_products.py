@@ -22,6 +22,8 @@ from reference import (
 import fp4jit
 from fp4jit import Fp4Tensor
 
+pytestmark = pytest.mark.usefixtures("simulator_compiler")
+
 N, K = 48, 192
 W4A16 = "mxfp4-w4a16"
 

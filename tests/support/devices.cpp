@@ -1,5 +1,7 @@
 #include "support/devices.hpp"
 
+#include <catch2/catch.hpp>
+
 #include "core/environment.hpp"
 
 namespace fp4jit::test {
@@ -22,6 +24,17 @@ Device& simulator() {
   static const auto shared = open_device("sim", compiler());
   return *shared;
 }
+
+bool has_compiler(const Target& target) {
+  try {
+    return !compiler()->identity(target).empty();
+  } catch (const Error& error) {
+    WARN("skipped " << target.arch << ": " << error.what());
+    return false;
+  }
+}
+
+bool can_simulate() { return device().info().simulated || has_compiler(simulator().info().target); }
 
 std::unique_ptr<Module> load(Device& device, const std::string& source) {
   return device.load(*compiler()->compile(source, device.info().target));

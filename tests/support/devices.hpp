@@ -19,6 +19,12 @@ const std::shared_ptr<Device>& shared_device();
 // The simulator, whatever FP4JIT_TEST_DEVICE says.
 Device& simulator();
 
+// Where there is none, the test is reported as skipped.
+bool has_compiler(const Target& target);
+
+// A machine that tests its GPU need not have the simulator's compiler.
+bool can_simulate();
+
 // Compiles a source for a device and loads it there.
 std::unique_ptr<Module> load(Device& device, const std::string& source);
 

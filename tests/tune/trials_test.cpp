@@ -33,13 +33,6 @@ Candidate altered(const Device& on, const std::string& statement) {
   return {config, compiler()->compile(source, target)};
 }
 
-// A machine with a GPU need not have the simulator's compiler.
-bool skipped_on_gpu() {
-  if (device().info().simulated) return false;
-  WARN("skipped: this test is for the simulator");
-  return true;
-}
-
 std::unique_ptr<TrialRunner> child_on(const Device& on, double timeout_seconds = 0) {
   auto runner =
       make_child_runner({{installation_prefix() / "bin/fp4jit", "serve-trials"}, on.info().id, timeout_seconds});
@@ -71,7 +64,7 @@ TEST_CASE("a faulty variant fails its trial, and the next one still passes") {
 }
 
 TEST_CASE("a variant that never ends is given up") {
-  if (skipped_on_gpu()) return;
+  if (!can_simulate()) return;
   const Candidate endless =
       altered(simulator(), "while (*static_cast<const volatile unsigned char*>(args.b) != args.rows * 100) {}");
   auto runner = child_on(simulator(), 3);
@@ -81,7 +74,7 @@ TEST_CASE("a variant that never ends is given up") {
 }
 
 TEST_CASE("a child that dies or freezes costs one trial") {
-  if (skipped_on_gpu()) return;
+  if (!can_simulate()) return;
   const Candidate sound = altered(simulator(), "");
   const std::vector<pid_t> before = children_of(getpid());
   const auto runner = child_on(simulator());
@@ -143,7 +136,7 @@ TEST_CASE("timed calls never find their weights in a cache") {
 }
 
 TEST_CASE("the simulator's sampled check accepts tiles in any order, and refuses a kernel that writes nothing") {
-  if (skipped_on_gpu()) return;
+  if (!can_simulate()) return;
   const Problem problem{.m = 16, .n = 2112, .k = 1024};
   const Target& target = simulator().info().target;
   Config config = heuristic_config(problem, target);
