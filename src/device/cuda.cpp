@@ -71,7 +71,7 @@ struct CudaApi {
     if (status != CUDA_SUCCESS) report(status, action);
   }
 
-  [[noreturn, gnu::cold]] void report(CUresult status, std::string_view action) const {
+  [[noreturn, gnu::cold, gnu::noinline]] void report(CUresult status, std::string_view action) const {
     const char* name = nullptr;
     const char* text = nullptr;
     const bool known = error_name(status, &name) == CUDA_SUCCESS && error_text(status, &text) == CUDA_SUCCESS;
@@ -183,21 +183,38 @@ class CudaDevice final : public DriverDevice<CudaContext> {
     api().check(api().launch(&config, kernel, nullptr, bytes == 0 ? nullptr : packed.data()), "launch a kernel");
   }
 
-  StreamIdentity identify(Stream stream) override {
-    if (stream == nullptr) return {};
+  // Flattened, since every warm call with scratch pays for it.
+  [[gnu::flatten]] StreamIdentity identify(Stream stream) override {
+    StreamIdentity identity;
+    if (stream == nullptr) return identity;
+    // A created stream knows its context, which spares making ours current. A driver that refuses is asked again.
+    const bool created = native(stream) != CU_STREAM_LEGACY && stream != per_thread_stream();
+    if (created && query(stream, identity) == CUDA_SUCCESS) return identity;
     const Current scope(context());
-    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    cuuint64_t capture = 0;
-    api().check(api().capture_info(native(stream), &status, &capture, nullptr, nullptr, nullptr), "query a stream");
-    // Asking for a stream's id may end its capture. Within one capture, handles tell streams apart.
-    if (status != CU_STREAM_CAPTURE_STATUS_NONE) return {handle_id(stream), capture};
-    if (stream == per_thread_stream()) return {handle_id(stream)};
-    unsigned long long id = 0;
-    api().check(api().stream_id(native(stream), &id), "identify a stream");
-    return {id + 1};  // 0 is the default stream's
+    api().check(query(stream, identity), "query a stream");
+    return identity;
   }
 
  private:
+  // The driver's ids are raised by one, since 0 means the default stream and no capture.
+  CUresult query(Stream stream, StreamIdentity& identity) const {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t capture = 0;
+    CUresult result = api().capture_info(native(stream), &status, &capture, nullptr, nullptr, nullptr);
+    if (result != CUDA_SUCCESS) return result;
+    if (status != CU_STREAM_CAPTURE_STATUS_NONE) {
+      // Asking for a stream's id would end its capture. Within one capture, handles tell streams apart.
+      identity = {handle_id(stream), capture + 1};
+    } else if (stream == per_thread_stream()) {
+      identity = {handle_id(stream)};
+    } else {
+      unsigned long long id = 0;
+      result = api().stream_id(native(stream), &id);
+      identity = {id + 1};
+    }
+    return result;
+  }
+
   // What lies beyond a matrix reads as zero.
   [[nodiscard]] CUtensorMap tensor_map(const BoxedMatrices& boxed) const {
     const auto wide = [](std::int64_t value) { return static_cast<cuuint64_t>(value); };

@@ -41,7 +41,9 @@ std::uint64_t handle_id(Stream stream);
 // stream may get the handle of a destroyed one whose work is still running.
 struct StreamIdentity {
   std::uint64_t stream = 0;
-  std::optional<std::uint64_t> capture;  // the one under way in it
+  std::uint64_t capture = 0;  // the one under way in it; 0 for none, so that the pair is returned in registers
+
+  [[nodiscard]] bool capturing() const { return capture != 0; }
   friend bool operator==(const StreamIdentity&, const StreamIdentity&) = default;
 };
 

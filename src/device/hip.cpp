@@ -156,7 +156,7 @@ class HipDevice final : public DriverDevice<HipContext> {
     unsigned long long id = 0;
     api().check(api().capture_info(native(stream), &status, &id), "query a stream");
     if (status == hipStreamCaptureStatusNone) return {handle_id(stream)};
-    return {handle_id(stream), id};
+    return {handle_id(stream), id + 1};
   }
 
  private:

@@ -109,7 +109,7 @@ void Dispatcher::warm_up(const Problem& problem, std::int64_t first_m, Stream st
 
 Handle Dispatcher::sibling(const Options& options) const { return Internals::handle(options, device_, compiler_); }
 
-bool Dispatcher::may_tune(Stream stream) { return selector_.tunes() && !device_->identify(stream).capture; }
+bool Dispatcher::may_tune(Stream stream) { return selector_.tunes() && !device_->identify(stream).capturing(); }
 
 Served Dispatcher::serve(const Problem& problem, Stream stream) {
   Selection selection = selector_.select(problem);

@@ -29,7 +29,7 @@ void Scratch::reserve(std::size_t bytes, Stream stream) {
 void Scratch::grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream stream) {
   try {
     Buffer larger(device_, std::max(bytes, 2 * slot.bytes()));
-    if (owner.capture) {
+    if (owner.capturing()) {
       // In the captured stream the fill would become a node, and cost time in every replay.
       const OwnedStream aside(device_);
       device_.fill(larger.data(), 0, kCounterBytes, aside.get());

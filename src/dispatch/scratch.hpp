@@ -35,7 +35,7 @@ class Scratch {
     [[nodiscard]] std::size_t bytes() const { return buffers.empty() ? 0 : buffers.back().size(); }
   };
 
-  static std::uint64_t hash(const Owner& owner) { return hash_words({owner.stream, owner.capture.value_or(0)}); }
+  static std::uint64_t hash(const Owner& owner) { return hash_words({owner.stream, owner.capture}); }
   void grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream stream);
 
   Device& device_;

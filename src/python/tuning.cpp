@@ -65,7 +65,7 @@ nb::tuple tune_product(nb::handle a, nb::handle b, nb::handle op, nb::handle out
   if (!std::isfinite(seconds) || seconds <= 0) reject("seconds is {}; expected a number above zero", seconds);
   Dispatcher& dispatcher = Internals::dispatcher(handle_for(product.first()));
   const Stream stream = current_stream(product.first());
-  if (dispatcher.device().identify(stream).capture)
+  if (dispatcher.device().identify(stream).capturing())
     reject("the current stream is being captured; tune before the capture");
 
   const fs::path path = first_writable(db.empty() ? save_paths(session_options()) : std::vector<fs::path>{db});

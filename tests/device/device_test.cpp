@@ -106,8 +106,8 @@ TEST_CASE_METHOD(Counting, "a launch covers its grid once, and takes time") {
 }
 
 TEST_CASE_METHOD(Counting, "a capture runs nothing, and its graph replays") {
-  CHECK_FALSE(device().identify(stream.get()).capture);
-  std::optional<std::uint64_t> first;
+  CHECK_FALSE(device().identify(stream.get()).capturing());
+  std::uint64_t first = 0;
   Buffer allocated_meanwhile;
   const auto graph = device().capture(stream.get(), [&] {
     first = device().identify(stream.get()).capture;
@@ -115,11 +115,28 @@ TEST_CASE_METHOD(Counting, "a capture runs nothing, and its graph replays") {
     allocated_meanwhile = Buffer(device(), 256);
     add(10);
   });
-  CHECK(first);
+  CHECK(first != 0);
   CHECK(all_are(0));
   for (int replay = 0; replay < 3; ++replay) graph->launch(stream.get());
   CHECK(all_are(33));
   device().capture(stream.get(), [&] { CHECK(device().identify(stream.get()).capture != first); });
+}
+
+TEST_CASE_METHOD(Counting, "a thread that has never used the device identifies a stream and its capture") {
+  const auto from_new_thread = [&] {
+    StreamIdentity identity;
+    on_threads(1, [&](int) { identity = device().identify(stream.get()); });
+    return identity;
+  };
+  CHECK(from_new_thread() == device().identify(stream.get()));
+  CHECK(from_new_thread() != device().identify(nullptr));
+  const auto graph = device().capture(stream.get(), [&] {
+    CHECK(from_new_thread().capturing());
+    CHECK(from_new_thread() == device().identify(stream.get()));
+    add(5);
+  });
+  graph->launch(stream.get());
+  CHECK(all_are(5));
 }
 
 TEST_CASE_METHOD(Counting, "an exception ends the capture and leaves the stream usable") {

@@ -111,17 +111,24 @@ void run(const std::string& id) {
   const Problem problem{.op = Op::mxfp4_w4a16, .m = 16, .n = 256, .k = 1024};
   const Workload workload(*tap, *compiler, problem);
   const Arguments arguments = workload.arguments();
+  // Large enough that a launch of its own quantises A, into scratch: the most that a call does on the host.
+  const Problem prefill{.m = 1024, .n = 1024, .k = 1024};
+  const Workload prefill_workload(*tap, *compiler, prefill);
+  const Arguments prefill_arguments = prefill_workload.arguments();
   const OwnedStream own(*tap);
   const Stream stream = own.get();
 
-  fmt::print("{} on {} ({})\n{:<36} {:>8} {:>9} {:>9}\n", describe(problem), tap->info().id, tap->info().name, "call",
-             "launches", "bare ns", "added ns");
+  fmt::print("{} ({})\n{:<36} {:>8} {:>9} {:>9}\n", tap->info().id, tap->info().name, "call", "launches", "bare ns",
+             "added ns");
+  const auto compare_gemm = [&](const Problem& product, const Arguments& operands) {
+    const bool has_scratch = handle.prepare(product).workspace_bytes() != 0;
+    compare(*tap, stream, has_scratch ? "gemm, with scratch" : "gemm", [&] { handle.gemm(product, operands, stream); });
+  };
   for (const bool dropping : {false, true}) {
     if (!dropping && tap->info().simulated) continue;
     tap->dropping = dropping;
-    const bool gemm_has_scratch = handle.prepare(problem).workspace_bytes() != 0;
-    compare(*tap, stream, gemm_has_scratch ? "gemm, with scratch" : "gemm",
-            [&] { handle.gemm(problem, arguments, stream); });
+    compare_gemm(problem, arguments);
+    compare_gemm(prefill, prefill_arguments);
     for (const Kind& kind : kKinds) {
       const auto config = first_of_kind(problem, tap->info().target, kind);
       if (!config) continue;
