@@ -47,6 +47,7 @@ struct CudaApi {
   FP4JIT_IMPORT(create_stream, cuStreamCreate);
   FP4JIT_IMPORT(destroy_stream, cuStreamDestroy);
   FP4JIT_IMPORT(synchronize, cuStreamSynchronize);
+  FP4JIT_IMPORT(is_capturing, cuStreamIsCapturing);
   FP4JIT_IMPORT(stream_id, cuStreamGetId);
   FP4JIT_IMPORT(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
   FP4JIT_IMPORT(begin_capture, cuStreamBeginCapture);
@@ -199,11 +200,12 @@ class CudaDevice final : public DriverDevice<CudaContext> {
   // The driver's ids are raised by one, since 0 means the default stream and no capture.
   CUresult query(Stream stream, StreamIdentity& identity) const {
     CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-    cuuint64_t capture = 0;
-    CUresult result = api().capture_info(native(stream), &status, &capture, nullptr, nullptr, nullptr);
+    CUresult result = api().is_capturing(native(stream), &status);
     if (result != CUDA_SUCCESS) return result;
     if (status != CU_STREAM_CAPTURE_STATUS_NONE) {
       // Asking for a stream's id would end its capture. Within one capture, handles tell streams apart.
+      cuuint64_t capture = 0;
+      result = api().capture_info(native(stream), &status, &capture, nullptr, nullptr, nullptr);
       identity = {handle_id(stream), capture + 1};
     } else if (stream == per_thread_stream()) {
       identity = {handle_id(stream)};

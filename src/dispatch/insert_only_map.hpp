@@ -31,13 +31,8 @@ class InsertOnlyMap {
   }
 
   Value& operator[](const Key& key) {
-    if (Value* value = find(key)) return *value;
-    const std::lock_guard lock(mutex_);
-    if (Value* value = find(key)) return *value;
-    std::atomic<Node*>& head = heads_[bucket(key)];
-    Node& node = nodes_.emplace_back(key, head.load());
-    head.store(&node, std::memory_order_release);
-    return node.value;
+    Value* value = find(key);
+    return value != nullptr ? *value : insert(key);
   }
 
  private:
@@ -49,6 +44,15 @@ class InsertOnlyMap {
   };
 
   static std::size_t bucket(const Key& key) { return kHash(key) >> (64 - kBucketBits); }
+
+  [[gnu::cold, gnu::noinline]] Value& insert(const Key& key) {
+    const std::lock_guard lock(mutex_);
+    if (Value* value = find(key)) return *value;
+    std::atomic<Node*>& head = heads_[bucket(key)];
+    Node& node = nodes_.emplace_back(key, head.load());
+    head.store(&node, std::memory_order_release);
+    return node.value;
+  }
 
   std::vector<std::atomic<Node*>> heads_ = std::vector<std::atomic<Node*>>(std::size_t{1} << kBucketBits);
   std::mutex mutex_;

@@ -1,6 +1,7 @@
 #include "dispatch/scratch.hpp"
 
 #include <algorithm>
+#include <mutex>
 #include <utility>
 
 #include "core/error.hpp"
@@ -11,7 +12,7 @@ namespace fp4jit {
 void Scratch::launch(const Kernel& kernel, std::int64_t m, const Arguments& arguments, Stream stream) {
   const Owner owner = device_.identify(stream);
   Slot& slot = slots_[owner];
-  const std::lock_guard lock(slot.mutex);
+  const std::lock_guard guard(slot.lock);
   if (const std::size_t bytes = kernel.workspace_bytes(m); bytes > slot.bytes()) grow(slot, bytes, owner, stream);
   // A launch that fails may leave the counters in any state.
   const bool zeroed = std::exchange(slot.zeroed, false);
@@ -22,7 +23,7 @@ void Scratch::launch(const Kernel& kernel, std::int64_t m, const Arguments& argu
 void Scratch::reserve(std::size_t bytes, Stream stream) {
   const Owner owner = device_.identify(stream);
   Slot& slot = slots_[owner];
-  const std::lock_guard lock(slot.mutex);
+  const std::lock_guard guard(slot.lock);
   if (bytes > slot.bytes()) grow(slot, bytes, owner, stream);
 }
 

@@ -6,11 +6,11 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <vector>
 
 #include "device/buffer.hpp"
 #include "dispatch/insert_only_map.hpp"
+#include "dispatch/polling_lock.hpp"
 #include "kernel/kernel.hpp"
 
 namespace fp4jit {
@@ -28,7 +28,7 @@ class Scratch {
  private:
   using Owner = StreamIdentity;
   struct Slot {
-    std::mutex mutex;  // held across a call's launches, so that two threads' calls do not interleave in one stream
+    PollingLock lock;  // held across a call's launches, so that two threads' calls do not interleave in one stream
     std::vector<Buffer> buffers;  // the last is in use
     bool zeroed = false;
 
@@ -36,7 +36,7 @@ class Scratch {
   };
 
   static std::uint64_t hash(const Owner& owner) { return hash_words({owner.stream, owner.capture}); }
-  void grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream stream);
+  [[gnu::cold]] void grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream stream);
 
   Device& device_;
   InsertOnlyMap<Owner, Slot, hash, 12> slots_;

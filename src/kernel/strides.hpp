@@ -23,12 +23,17 @@ constexpr OperandStrides resolve_strides(const Problem& problem, std::int64_t m,
     if (strides.scale_batch == kDense) strides.scale_batch = scale_bytes;
     return strides;
   };
-  const std::int64_t columns = format_of(problem.op) == Format::mxfp4 ? problem.k / 32 : problem.k / 16;
-  return {
-      resolve(arguments.a_strides, m, bytes_of(problem.a_dtype, problem.k),
-              scale_bytes(problem.a_scale_layout, m, columns)),
-      resolve(arguments.b_strides, problem.n, problem.k / 2, scale_bytes(problem.b_scale_layout, problem.n, columns)),
-      resolve(arguments.c_strides, m, bytes_of(problem.out_dtype, problem.n), 0)};
+  // A lone batch never steps to the next one's scales, so most calls skip their padding rules.
+  std::int64_t a_scale_bytes = 0;
+  std::int64_t b_scale_bytes = 0;
+  if (problem.l > 1) [[unlikely]] {
+    const std::int64_t columns = format_of(problem.op) == Format::mxfp4 ? problem.k / 32 : problem.k / 16;
+    a_scale_bytes = scale_bytes(problem.a_scale_layout, m, columns);
+    b_scale_bytes = scale_bytes(problem.b_scale_layout, problem.n, columns);
+  }
+  return {resolve(arguments.a_strides, m, bytes_of(problem.a_dtype, problem.k), a_scale_bytes),
+          resolve(arguments.b_strides, problem.n, problem.k / 2, b_scale_bytes),
+          resolve(arguments.c_strides, m, bytes_of(problem.out_dtype, problem.n), 0)};
 }
 
 }  // namespace fp4jit
