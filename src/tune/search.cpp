@@ -60,7 +60,7 @@ class Search {
     screen_variants();
     const bool complete = trials_.size() == total_;
     const auto winner = hold_finals();
-    return {std::move(trials_), stopped() ? std::nullopt : winner, complete};
+    return {std::move(trials_), stopped() ? std::nullopt : winner, complete, total_};
   }
 
  private:

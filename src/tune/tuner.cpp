@@ -74,7 +74,7 @@ TuneResult tune(const Problem& problem, const DeviceInfo& device, Compiler& comp
   const std::string identity = compiler.identity(device.target);
   TuneResult result;
   const SearchSpace space = space_of(problem, device, options, result.trials);
-  result.variants = space.ranked.size();
+  result.variants = result.trials.size();
   if (space.ranked.empty()) return result;
 
   TuneOptions rest = options;
@@ -100,6 +100,7 @@ TuneResult tune(const Problem& problem, const DeviceInfo& device, Compiler& comp
                      .date = utc_now()};
   }
   result.trials.insert(result.trials.end(), found.trials.begin(), found.trials.end());
+  result.variants += found.variants;
   result.seconds = stopwatch.seconds();
   return result;
 }

@@ -45,7 +45,7 @@ struct TuneOptions {
 struct TuneResult {
   std::optional<Entry> winner;  // none if no variant passed, or if the search was stopped
   std::vector<Trial> trials;    // in the order in which they ran
-  std::size_t variants = 0;     // how many there were to choose from
+  std::size_t variants = 0;     // how many trials a complete search has
   double seconds = 0;
 };
 

@@ -144,7 +144,9 @@ TEST_CASE("tune and bench take a list of configs") {
   const Workspace work;
   const auto all = candidates({.m = 4, .n = 64, .k = 512}, device().info().target);
   const Words configs = problems(4, 4) + Words{"--config", to_string(all[0]), "--config", to_string(all[1])};
-  CHECK(cli(work.tune() + configs).json().at(0)["tried"] == 2);
+  const auto chosen = cli(work.tune() + configs).json().at(0);
+  CHECK(chosen["tried"] == 2);
+  CHECK(chosen["variants"] == 2);
   const auto timed = cli(Words{"bench", "--json"} + configs).json();
   CHECK(timed.at(0)["config"] == to_string(all[0]));
   CHECK(timed.at(1)["config"] == to_string(all[1]));

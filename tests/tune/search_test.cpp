@@ -79,6 +79,15 @@ TEST_CASE("an exhaustive search tries each variant once and finds the fastest") 
   CHECK(device.result.complete);
 }
 
+TEST_CASE("a stored winner or a fallback from outside the ranking counts among the variants") {
+  Scripted device(5);
+  device.space.incumbent = numbered(GENERATE(2, 8));
+  device.space.fallback = numbered(8);
+  device.run();
+  CHECK(device.result.trials.size() == 6);
+  CHECK(device.result.variants == 6);
+}
+
 TEST_CASE("variants that fail are recorded and skipped") {
   Scripted device(6);
   device.uncompilable = 1;
