@@ -58,9 +58,8 @@ class Search {
     feed_pool();
     runner_.start(space_.problem);
     screen_variants();
-    const bool complete = trials_.size() == total_;
     const auto winner = hold_finals();
-    return {std::move(trials_), stopped() ? std::nullopt : winner, complete, total_};
+    return {std::move(trials_), stopped() ? std::nullopt : winner, total_};
   }
 
  private:

@@ -20,8 +20,9 @@ struct SearchSpace {
 struct SearchResult {
   std::vector<Trial> trials;
   std::optional<std::size_t> winner;  // in `trials`
-  bool complete = false;              // every variant was tried
   std::size_t variants = 0;           // those of `ranked`, the incumbent and the fallback, each once
+
+  [[nodiscard]] bool complete() const { return trials.size() == variants; }
 };
 
 // It starts the runner. Of the options, the budget, the parallel compiles, `stop` and `on_progress` count.

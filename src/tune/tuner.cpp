@@ -93,8 +93,8 @@ TuneResult tune(const Problem& problem, const DeviceInfo& device, Compiler& comp
                      .us = rounded(winner.result.us),
                      .source = time_source_of(device),
                      .default_us = rounded(time_of(space.fallback, found.trials)),
-                     .budget_seconds = open && !found.complete ? options.budget_seconds : 0,
-                     .exhaustive = open && found.complete,
+                     .budget_seconds = open && !found.complete() ? options.budget_seconds : 0,
+                     .exhaustive = open && found.complete(),
                      .compiler = identity,
                      .kernel_version = kernel_version(device.target),
                      .date = utc_now()};

@@ -76,7 +76,7 @@ TEST_CASE("an exhaustive search tries each variant once and finds the fastest") 
   for (const Trial& trial : device.result.trials) tried.insert(trial.config);
   CHECK(tried.size() == 60);
   CHECK(device.result.trials.size() == 60);
-  CHECK(device.result.complete);
+  CHECK(device.result.complete());
 }
 
 TEST_CASE("a stored winner or a fallback from outside the ranking counts among the variants") {
@@ -147,7 +147,7 @@ TEST_CASE("a spent budget still times the incumbent and the heuristic's choice, 
   SECTION("they pass") {
     CHECK(device.run() == 300);
     CHECK(device.result.trials.size() == 2);
-    CHECK_FALSE(device.result.complete);
+    CHECK_FALSE(device.result.complete());
   }
   SECTION("they fail") {
     device.scripts = {{300, failing(Outcome::wrong)}, {400, failing(Outcome::wrong)}};
