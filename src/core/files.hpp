@@ -11,6 +11,9 @@
 
 namespace fp4jit {
 
+// False too where the path cannot be examined.
+bool is_folder(const std::filesystem::path& path);
+
 // Nothing if the file does not exist. Throws ErrorCode::bad_file if it is unreadable or longer than `max_bytes`.
 std::optional<std::string> read_file_if_present(const std::filesystem::path& path, std::size_t max_bytes);
 

@@ -82,8 +82,7 @@ void export_listing(const CodeObject& code, const std::shared_ptr<Compiler>& com
 }  // namespace
 
 fs::path database_named_by(const fs::path& path, const Target& target) {
-  std::error_code absent;
-  return fs::is_directory(path, absent) ? database_in(path, target) : path;
+  return is_folder(path) ? database_in(path, target) : path;
 }
 
 std::optional<std::string> why_bundle_stale(const fs::path& folder, const Target& target) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/environment.hpp"
+#include "core/files.hpp"
 #include "core/log.hpp"
 #include "core/paths.hpp"
 #include "dispatch/bundle.hpp"
@@ -11,11 +12,6 @@ namespace fp4jit {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
 
 bool has_contents(const fs::path& path) {
   std::error_code error;

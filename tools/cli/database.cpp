@@ -7,6 +7,7 @@
 #include "codegen/generate.hpp"
 #include "commands.hpp"
 #include "core/error.hpp"
+#include "core/files.hpp"
 #include "core/names.hpp"
 #include "core/problem.hpp"
 #include "db/json.hpp"
@@ -29,7 +30,7 @@ std::vector<std::string> database_files(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     std::error_code absent;
     if (name.ends_with(".lock") && std::filesystem::is_empty(name, absent)) continue;
-    if (!std::filesystem::is_directory(name, absent)) {
+    if (!is_folder(name)) {
       files.push_back(name);
       continue;
     }
