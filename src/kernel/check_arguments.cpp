@@ -73,7 +73,7 @@ class Checker {
   }
 
   void scales(const char* name, const char* scale_name, const void* data, const Strides& strides, Layout layout) const {
-    const std::int64_t columns = format_of(problem_.op) == Format::mxfp4 ? problem_.k / 32 : problem_.k / 16;
+    const std::int64_t columns = scales_per_row(problem_);
     const std::int64_t alignment = layout == Layout::plain ? row_alignment(columns) : kWidestLoad;
     pointer(scale_name, data, alignment);
     stride(name, "scale batch", strides.scale_batch, problem_.l, alignment);

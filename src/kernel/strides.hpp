@@ -13,6 +13,11 @@ struct OperandStrides {
   Strides c;
 };
 
+// The divisors are constants, so that a warm call shifts and does not divide.
+constexpr std::int64_t scales_per_row(const Problem& problem) {
+  return format_of(problem.op) == Format::mxfp4 ? problem.k / 32 : problem.k / 16;
+}
+
 // The call's strides with each kDense replaced by its value.
 constexpr OperandStrides resolve_strides(const Problem& problem, std::int64_t m, const Arguments& arguments) {
   const auto resolve = [](Strides strides, std::int64_t rows, std::int64_t row_bytes, std::int64_t scale_bytes) {
@@ -27,7 +32,7 @@ constexpr OperandStrides resolve_strides(const Problem& problem, std::int64_t m,
   std::int64_t a_scale_bytes = 0;
   std::int64_t b_scale_bytes = 0;
   if (problem.l > 1) [[unlikely]] {
-    const std::int64_t columns = format_of(problem.op) == Format::mxfp4 ? problem.k / 32 : problem.k / 16;
+    const std::int64_t columns = scales_per_row(problem);
     a_scale_bytes = scale_bytes(problem.a_scale_layout, m, columns);
     b_scale_bytes = scale_bytes(problem.b_scale_layout, problem.n, columns);
   }
