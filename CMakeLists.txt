@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(fp4jit VERSION 0.1.1 DESCRIPTION "Just-in-time FP4 matrix products" LANGUAGES CXX)
+project(fp4jit VERSION 0.2.0 DESCRIPTION "Just-in-time FP4 matrix products" LANGUAGES CXX)
 
 # A project that includes this one, and pip, want the product alone.
 set(developing OFF)

@@ -91,7 +91,8 @@ DEVICE PackedChunk quantise_nv(const WideChunk& values, float global_scale) {
   UNROLL for (int half = 0; half < 2; ++half) {
     float block[16];
     UNROLL for (int i = 0; i < 16; ++i) block[i] = pair_value<kType>(values.pair(half * 8 + i / 2), i % 2);
-    const QuantisedBlock<16> quantised = quantise_nv_block<Rule::vllm>(block, global_scale);
+    const QuantisedBlock<16> quantised =
+        quantise_nv_block<Rule::vllm>(block, largest_magnitude_bits(block), global_scale);
     packed.codes[2 * half] = quantised.codes[0];
     packed.codes[2 * half + 1] = quantised.codes[1];
     packed.scales |= quantised.scale << (8 * half);

@@ -46,7 +46,9 @@ static_assert(kLoopedRounds % kStages == 0 && (kLoopedRounds == 0 || kLoopedRoun
 KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
   SHARED u8 lds[kFinishBytes];
   const KernelArguments args = KERNEL_ARGUMENTS;
-  const Tile tile = Scheduler(args).tile();
+  const Scheduler scheduler(args);
+  if (scheduler.is_idle()) return;
+  const Tile tile = scheduler.tile();
   const Wave wave = own_wave();
 
   RegisterPipeline pipeline(args, tile, wave);

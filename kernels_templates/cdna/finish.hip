@@ -12,14 +12,30 @@ constexpr u32 kPassColumns = kWavesN * kFragmentsN;
 using Exchange = Floats[kWavesK][kPassRows * kPassColumns][kWaveSize];
 static_assert(kFragmentsM % kPassFragments == 0 && sizeof(Exchange) == kFinishBytes);
 
+// An activated tile is read along its rows, and this keeps those reads in different banks.
+DEVICE u32 place_in_slot(u32 slot, u32 lane) { return kActivates ? lane ^ (slot * 4 + lane / 16) % 16 : lane; }
+
 DEVICE void post_sums(const Wave& wave, const Sums& sums, int pass, Exchange& exchange) {
   UNROLL for (int m = 0; m < kFragmentsM; ++m) {
     if (m / kPassFragments != pass) continue;
     const int first = (wave.m * kPassFragments + m % kPassFragments) * kPassColumns + wave.n * kFragmentsN;
-    UNROLL for (int n = 0; n < kFragmentsN; ++n) exchange[wave.k][first + n][lane_id()] = sums.of[m][n];
+    UNROLL for (int n = 0; n < kFragmentsN; ++n) exchange[wave.k][first + n][place_in_slot(first + n, lane_id())] =
+        sums.of[m][n];
     // Merging the passes' stores would mean indexing registers.
     if constexpr (kPassFragments < kFragmentsM) asm volatile("; pass %0" ::"n"(m));
   }
+}
+
+// Added over the waves along K, in their order.
+DEVICE Floats total_in(const Exchange& exchange, u32 slot, u32 lane) {
+  Floats total = exchange[0][slot][place_in_slot(slot, lane)];
+  UNROLL for (int k = 1; k < kWavesK; ++k) total += exchange[k][slot][place_in_slot(slot, lane)];
+  return total;
+}
+
+// The tile's row at which a line of slots starts.
+DEVICE int first_row_of(u32 line, int pass) {
+  return (line / kPassFragments * kFragmentsM + pass + line % kPassFragments) * kFragmentRows;
 }
 
 // Waves take the slots in turn, a few at once to overlap their reads.
@@ -34,33 +50,67 @@ DEVICE void collect_sums(const Exchange& exchange, int pass, int real_rows, Use 
     Floats totals[kAtOnce];
     UNROLL for (u32 i = 0; i < kAtOnce; ++i) {
       const u32 slot = lesser(first + i * kWaves, kCount - 1);
-      totals[i] = exchange[0][slot][lane_id()];
-      UNROLL for (int k = 1; k < kWavesK; ++k) totals[i] += exchange[k][slot][lane_id()];
+      totals[i] = total_in(exchange, slot, lane_id());
     }
     UNROLL for (u32 i = 0; i < kAtOnce; ++i) {
       const u32 slot = first + i * kWaves, line = slot / kPassColumns;
-      const int row = (line / kPassFragments * kFragmentsM + pass + line % kPassFragments) * kFragmentRows + lane_row();
+      const int row = first_row_of(line, pass) + lane_row();
       if (row < real_rows) use(row, slot % kPassColumns * 4 + lane_group(), bits_as<Quad>(totals[i]));
     }
     if constexpr (kAtOnce == kTurns) break;
   }
 }
 
-// Calls use(row, quad, sums) with each quad of the tile's real rows, added over the waves along K in their order.
-template <typename Use>
-DEVICE void add_waves(const Wave& wave, const Sums& sums, int real_rows, u8* lds, Use use) {
+// Calls collect(exchange, pass) once each pass's sums are there.
+template <typename Collect>
+DEVICE void exchange_sums(const Wave& wave, const Sums& sums, u8* lds, Collect collect) {
   auto& exchange = *reinterpret_cast<Exchange*>(lds);
   _Pragma("nounroll") for (int pass = 0; pass < kFragmentsM / kPassFragments; ++pass) {
     if (pass > 0) barrier();
     post_sums(wave, sums, pass, exchange);
     barrier();
-    collect_sums(exchange, pass, real_rows, use);
+    collect(exchange, pass);
   }
+}
+
+// Calls use(row, quad, sums) with each quad of the tile's real rows.
+template <typename Use>
+DEVICE void add_waves(const Wave& wave, const Sums& sums, int real_rows, u8* lds, Use use) {
+  exchange_sums(wave, sums, lds,
+                [&](const Exchange& exchange, int pass) INLINED { collect_sums(exchange, pass, real_rows, use); });
+}
+
+// Whole waves go through the outputs of `lines` rows. sums_at(line, column) gives the sums of the tile's row_of(line).
+template <typename RowOf, typename SumsAt>
+DEVICE void store_activated(const Epilogue& epilogue, u32 lines, RowOf row_of, SumsAt sums_at) {
+  constexpr u32 kOutputQuads = kGated ? kRowQuads / 2 : kRowQuads;
+  _Pragma("nounroll") for (u32 first = wave_id() * kWaveSize; first < lines * kOutputQuads; first += kThreads) {
+    const u32 index = first + lane_id(), line = index / kOutputQuads;
+    epilogue.store_activated(line < lines, row_of(line), index % kOutputQuads * 4,
+                             [&](u32 column) INLINED { return sums_at(line, column); });
+  }
+}
+
+DEVICE void activate_exchanged(const Epilogue& epilogue, const Exchange& exchange, int pass) {
+  // With one pass the real rows come first.
+  const u32 lines = kPassFragments == kFragmentsM ? epilogue.tile.rows() : kPassRows * kFragmentRows;
+  store_activated(
+      epilogue, lines,
+      [&](u32 line) INLINED { return first_row_of(line / kFragmentRows, pass) + line % kFragmentRows; },
+      [&](u32 line, u32 column) INLINED {
+        const u32 slot = line / kFragmentRows * kPassColumns + column / kFragmentRows;
+        return bits_as<Quad>(total_in(exchange, slot, column / 4 % 4 * kFragmentRows + line % kFragmentRows));
+      });
 }
 
 // The last slice to arrive adds all slices. It requests several quads at once, since each is a trip to memory.
 DEVICE void add_slices(const SplitK& split, int real_rows, const Epilogue& epilogue) {
   constexpr int kAtOnce = lesser(ceil_div(SplitK::kQuadsPerTile, kThreads), lesser(ceil_div(12, kSplitK), 4));
+  if constexpr (kActivates) {
+    return store_activated(
+        epilogue, real_rows, [](u32 row) INLINED { return row; },
+        [&](u32 row, u32 column) INLINED { return split.total(row * kRowQuads + column / 4); });
+  }
   const int quads = real_rows * kRowQuads;
   _Pragma("nounroll") for (int first = thread_id(); first < quads; first += kAtOnce * kThreads) {
     Quad totals[kAtOnce];
@@ -73,8 +123,8 @@ DEVICE void add_slices(const SplitK& split, int real_rows, const Epilogue& epilo
 }
 
 // Where a wave has whole sums, it can store them from its registers, 16 bytes per lane.
-constexpr bool kMayStoreWide =
-    kWavesK == 1 && kSplitK == 1 && !kSwapped && kCompiledN % 8 == 0 && kTileM >= kFragmentRows && kFragmentsN % 2 == 0;
+constexpr bool kMayStoreWide = kWavesK == 1 && kSplitK == 1 && !kSwapped && !kActivates && kCompiledN % 8 == 0 &&
+                               kTileM >= kFragmentRows && kFragmentsN % 2 == 0;
 
 // The bias of this lane's columns. Going through LDS decodes each value once.
 DEVICE void load_bias(const Wave& wave, const Epilogue& epilogue, u8* lds, Quad (&bias)[kFragmentsN]) {
@@ -127,10 +177,14 @@ DEVICE Epilogue prepare_finish(const KernelArguments& args, const Tile& tile) {
 DEVICE void finish(const KernelArguments& args, const Tile& tile, const Wave& wave, const Epilogue& epilogue,
                    const Sums& sums, u8* lds) {
   if constexpr (kMayStoreWide) {
-    if (epilogue.sink.rows_align_to(sizeof(Piece))) return store_wide(wave, epilogue, sums, lds);
+    if (epilogue.sink.rows_align_to(sizeof(Piece)) && !epilogue.transform.has_column_alpha())
+      return store_wide(wave, epilogue, sums, lds);
   }
   const int real_rows = tile.rows();
-  if constexpr (kSplitK == 1) {
+  if constexpr (kSplitK == 1 && kActivates) {
+    exchange_sums(wave, sums, lds,
+                  [&](const Exchange& exchange, int pass) INLINED { activate_exchanged(epilogue, exchange, pass); });
+  } else if constexpr (kSplitK == 1) {
     add_waves(wave, sums, real_rows, lds,
               [&](int row, int quad, const Quad& total) INLINED { epilogue.store(row, quad * 4, total); });
   } else {

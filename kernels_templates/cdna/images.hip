@@ -84,7 +84,8 @@ class Copier {
   static constexpr int kCopies = ceil_div(Image::kCells, kThreads);
   static constexpr int kBytes = kCopies * kThreads * Image::kCellBytes;
 
-  METHOD Copier(const KernelArguments& args, const Tile& tile) : base_(Image::origin(Side::row(args, tile, 0))) {
+  METHOD Copier(const KernelArguments& args, const Tile& tile)
+      : base_(Image::origin(Side::kGathered ? Row{tile.inputs.a, tile.inputs.a_scale} : Side::row(args, tile, 0))) {
     UNROLL for (int copy = 0; copy < kCopies; ++copy) {
       const Place place = own_place(copy);
       const int row = Image::kCells % kThreads == 0 ? place.row : lesser(place.row, Side::kRows - 1);
@@ -110,7 +111,8 @@ class Copier {
  private:
   DEVICE Place own_place(int copy) { return Image::place_of(copy * kThreads + thread_id()); }
 
-  // A caller's row stride needs 64 bits. In the other layouts a tile spans less than 2^32 bytes from its first row.
+  // A caller's row stride needs 64 bits. In the other layouts a tile spans less than 2^32 bytes from its first row,
+  // or if it is gathered from the matrix's.
   const u8* sources_[greater(kCopies, 1)];
   const u8* base_;
   u32 offsets_[greater(kCopies, 1)];

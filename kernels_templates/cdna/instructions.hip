@@ -45,6 +45,10 @@ DEVICE void barrier() {
   asm volatile("" ::: "memory");
 }
 
+// For the steps around a grouped product.
+DEVICE void begin_small_step() {}
+DEVICE void sync_workgroup() { barrier(); }
+
 template <typename Value, bool kStreaming = false>
 DEVICE Value load_global(const u8* address) {
   const auto* global = (const __attribute__((address_space(1))) Value*)address;

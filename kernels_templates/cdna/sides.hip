@@ -20,6 +20,7 @@ struct Side {
   static constexpr int kRows = kTileRows;
   static constexpr int kFragments = kWaveFragments;
   static constexpr bool kWholeFragments = false;
+  static constexpr bool kGathered = false;
   static constexpr int kPiecesPerChunk = kPacked ? 1 : 4;
 
   // One 16-bit load fetches two scales where the layout pairs them: the same block of two fragments, or a chunk's two.
@@ -37,15 +38,18 @@ struct Weights : Side<kWeightFormat, DType::fp4, kWeightLayout, kWeightScaleLayo
   DEVICE int first_row(const Wave& wave) { return wave.n * (kFragments * kFragmentRows); }
   DEVICE Row row(const KernelArguments& args, const Tile& tile, int index) { return weight_row(args, tile, index); }
 
+  // Two fragments that share their loads of aiter scales are neighbours in the matrix, and the first starts a tile.
+  static_assert(!kPairsRows || (!kScalesMayStraddle && (!kJoinsHalves || kGateRun == 2 * kFragmentRows)));
+
   // Where no fragment is cut by the end of the matrix, a row's address is its fragment's plus its lane's offset.
   static constexpr bool kWholeFragments = !kSwapped && kCompiledN % kFragmentRows == 0;
   DEVICE Row fragment(const KernelArguments& args, const Tile& tile, int first, int index) {
-    constexpr bool kWholeTiles = kCompiledN % kTileN == 0;
+    constexpr bool kEvenlySpaced = kCompiledN % kTileN == 0 && !kJoinsHalves && !kScalesMayStraddle;
     const auto row_at = [&](int n) INLINED {
       __builtin_assume(n >= 0 && n < kCompiledN);
-      return weights_at(args, tile, n & -kFragmentRows);
+      return weights_at(args, tile, Tile::row_at_column(n & -kFragmentRows));
     };
-    if constexpr (!kWholeTiles)
+    if constexpr (!kEvenlySpaced)
       return row_at(lesser(tile.n + first + index * kFragmentRows, kCompiledN - kFragmentRows));
     // Constant distances from the first fragments cost the fewest instructions ahead of the first load.
     constexpr int kPeriod = ceil_div(ScaleTiling<kScaleLayout>::Rows::kCount, kFragmentRows);
@@ -58,6 +62,8 @@ struct Weights : Side<kWeightFormat, DType::fp4, kWeightLayout, kWeightScaleLayo
 };
 
 struct GivenActivations : Side<kAFormat, kAType, Layout::plain, kAScaleLayout, kTileM, kFragmentsM> {
+  static constexpr bool kGathered = kGathers;
+
   DEVICE int first_row(const Wave& wave) { return wave.m * (kFragments * kFragmentRows); }
   DEVICE Row row(const KernelArguments& args, const Tile& tile, int index) {
     return activation_row(args, tile, kTileM < kFragmentRows ? lesser(index, kTileM - 1) : index);

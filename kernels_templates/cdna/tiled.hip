@@ -166,7 +166,9 @@ static_assert(kLoopedRounds == 0 || kLoopedRounds + kStages + kRagged <= kRounds
 KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
   SHARED u8 lds[greater(kStages * kStageBytes, kFinishBytes)];
   const KernelArguments args = KERNEL_ARGUMENTS;
-  const Tile tile = Scheduler(args).tile();
+  const Scheduler scheduler(args);
+  if (scheduler.is_idle()) return;
+  const Tile tile = scheduler.tile();
   const Wave wave = own_wave();
 
   LdsPipeline pipeline(args, tile, wave, lds);

@@ -18,6 +18,49 @@ struct LeadingArguments {
 enum class Region { prepared, partials };
 constexpr int kRegions = static_cast<int>(Region::partials) + 1;
 
+// Some rows of one expert, in a list of them. One without rows ends the list.
+struct alignas(8) ListedTile {
+  int first_row;
+  unsigned short expert;
+  unsigned short rows;
+};
+
+// A list has room for the most row tiles that any routing needs.
+struct TileList {
+  ListedTile* tiles;  // null where each slot is a tile of its own
+  int length;
+  int tile_rows;
+};
+
+// Of the steps around a grouped product.
+constexpr int kListThreads = 256;
+constexpr int kSumThreads = 128;
+constexpr int kSumColumns = 8;  // of one thread
+
+// What a grouped product takes besides. A slot is one choice of an expert by one token.
+struct ExpertArguments {
+  TileList list;
+  TileList next_list;  // of the layer's next product, which is made with this one's
+  const void* ids;     // of each slot's expert, or else the groups' ends or counts
+  const int* expert_map;
+  const unsigned char* slot_weights;
+  int* inputs_of_rows;           // the row of A that each row of C takes
+  int* rows_of_slots;            // -1 for a slot that adds nothing
+  const unsigned char* given_a;  // where A must be converted first: the caller's
+  long long given_row_stride;
+  const float* expert_alpha;
+  unsigned char* c_scale;       // where C is FP4
+  const float* c_global_scale;  // where C is quantised to NVFP4
+  unsigned char* y;             // the weighted sum of C's rows
+  long long y_row_stride;
+  int wide_ids;  // they have 64 bits
+  int global_experts;
+  int slot_weight_dtype;  // a DType
+  int weighs_input;       // a slot's weight multiplies its token, and A has a row for each slot
+  int listing_groups;     // the first workgroups of fp4jit_list make the lists, and the others convert A
+  int stacked_rows;       // of each expert, where their scales are one matrix whose tiles they do not fill; else 0
+};
+
 struct TrailingArguments {
   unsigned char* c;
   long long c_row_stride;
@@ -27,6 +70,7 @@ struct TrailingArguments {
   long long b_scale_batch_stride;
   long long c_batch_stride;
   const unsigned char* bias;
+  const float* column_alpha;
   const float* alpha_device;
   const float* a_global_scale_device;
   unsigned int* counters;
@@ -34,6 +78,10 @@ struct TrailingArguments {
   float alpha;
   float a_global_scale;
   int bias_dtype;  // a DType
+  float limit;
+#ifdef GROUPED_PRODUCT
+  ExpertArguments experts;  // the host appends them
+#endif
 };
 
 struct KernelArguments : LeadingArguments, TrailingArguments {};

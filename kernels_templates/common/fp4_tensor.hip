@@ -55,7 +55,8 @@ struct Fp4Matrix {
   }
 
   METHOD u8& scale(u32 row, u32 block) const {
-    return buffers.scales[group_y() * buffers.scale_batch_stride + scale_row_offset<kOfScales>(row, blocks) +
+    return buffers.scales[group_y() * buffers.scale_batch_stride +
+                          scale_row_offset<kOfScales>(group_y() * buffers.stacked_rows + row, blocks) +
                           scale_column_offset<kOfScales>(block)];
   }
 

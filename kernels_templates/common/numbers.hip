@@ -47,6 +47,13 @@ DEVICE float pair_value(u32 pair, int half) {
   return fp16_value(half == 0 ? pair : pair >> 16);
 }
 
+// Of an array whose DType is known only at run time.
+DEVICE float value_at(const u8* values, int dtype, i64 index) {
+  if (dtype == static_cast<int>(DType::fp32)) return reinterpret_cast<const float*>(values)[index];
+  const u32 bits = reinterpret_cast<const u16*>(values)[index];
+  return dtype == static_cast<int>(DType::bf16) ? as_float(bits << 16) : fp16_value(bits);
+}
+
 constexpr u32 kNanBits = 0x7FC00000;
 
 DEVICE float e2m1_value(u32 code) {

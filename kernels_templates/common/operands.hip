@@ -14,10 +14,15 @@ DEVICE i64 weight_row_stride(const KernelArguments& args) {
   return kWeightLayout == Layout::plain ? args.b_row_stride : kK / 2;
 }
 
+// Stacked scales of an expert can start in the middle of a tile of their layout.
+constexpr bool kScalesMayStraddle = kGrouped && kWeightScaleLayout == Layout::aiter && kCompiledN % 32 != 0;
+
 // For a row of the matrix that exists.
 DEVICE Row weights_at(const KernelArguments& args, const Tile& tile, u32 row) {
+  u32 scale_row = row;
+  if constexpr (kScalesMayStraddle) scale_row += tile.expert * experts_of(args).stacked_rows;
   return {tile.inputs.b + code_row_offset<kWeightLayout>(row, weight_row_stride(args)),
-          tile.inputs.b_scale + scale_row_offset<kWeightScaleLayout>(row, kWeightScaleColumns)};
+          tile.inputs.b_scale + scale_row_offset<kWeightScaleLayout>(scale_row, kWeightScaleColumns)};
 }
 
 DEVICE Row weight_row(const KernelArguments& args, const Tile& tile, int column) {

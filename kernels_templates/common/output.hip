@@ -1,5 +1,7 @@
 // The epilogue's second half: rounds a tile's values, and knows where each belongs in C.
+// Its columns count outputs, of which a gated tile has half as many as it has rows of weights.
 #pragma once
+#include "common/quantise.hip"
 #include "common/scheduler.hip"
 #include "common/transform.hip"
 
@@ -32,13 +34,13 @@ class OutputSink {
 
   // In an unswapped product.
   METHOD u8* address(int row, int column) const {
-    return c_ + tile_.output_row(row) * row_stride_ + static_cast<i64>(tile_.n + column) * kBytes;
+    return c_ + tile_.output_row(row) * row_stride_ + static_cast<i64>(tile_.first_output() + column) * kBytes;
   }
   METHOD Cursor cursor(int row, int column) const { return {address(row, column), row_stride_, tile_.rows() - row}; }
 
   // From an output that exists, whose column is a multiple of 4, as far as the row reaches.
   METHOD void store(int row, int column, const Quad& values) const {
-    const int n = tile_.n + column;
+    const int n = tile_.first_output() + column;
     // A swapped product is written transposed.
     const i64 column_stride = kSwapped ? row_stride_ : kBytes;
     u8* const first = c_ + (kSwapped ? 0 : tile_.output_row(row) * row_stride_) + n * column_stride;
@@ -50,6 +52,27 @@ class OutputSink {
     }
     UNROLL for (int i = 0; i < 4; ++i) {
       if (whole || n + i < tile_.n_end) store_one(first + i * column_stride, packed, i);
+    }
+  }
+
+  // Quantises C for the layer's next product, in the form in which this one took A. The whole wave calls this, and
+  // neighbouring lanes bring the quads of one block.
+  METHOD void store_quantised(const ExpertArguments& experts, bool exists, int row, int column, Quad values) const {
+    constexpr int kBlock = block_size(kWeightFormat);
+    u32 largest = largest_magnitude_bits(values.value);
+    UNROLL for (int lanes = 1; lanes < kBlock / 4; lanes *= 2) largest =
+        greater(largest, from_other_lane(largest, lanes));
+    if (!exists) return;
+    const auto block = quantise_block<kWeightFormat, activation_rule(kWeightFormat, kRule)>(
+        values.value, largest, kWeightFormat == Format::nvfp4 ? *experts.c_global_scale : 1.0f);
+    if constexpr (kAType == DType::fp4) {
+      constexpr int kBlocks = kCompiledN / (kGated ? 2 : 1) / kBlock;
+      const u32 n = tile_.first_output() + column;
+      *reinterpret_cast<u16*>(c_ + tile_.output_row(row) * row_stride_ + n / 2) = block.codes[0];
+      if (n % kBlock == 0) experts.c_scale[i64{tile_.output_row(row)} * kBlocks + n / kBlock] = block.scale;
+    } else {
+      UNROLL for (int i = 0; i < 4; ++i) values.value[i] = block.value<kWeightFormat>(i);
+      *reinterpret_cast<Packed*>(address(row, column)) = pack(values);
     }
   }
 

@@ -1,5 +1,5 @@
 // Types and small helpers for both vendors. Generated source includes nothing, so it declares its own.
-// The generator has declared the host's enumerations: Format, DType, Layout, Rule and AEncoding.
+// The generator has declared the host's enumerations: Format, DType, Layout, Rule and the others.
 #pragma once
 
 // Plain clang, without HIP's headers, knows these only as attributes.
@@ -63,6 +63,16 @@ DEVICE u32 group_y() { return __builtin_amdgcn_workgroup_id_y(); }
 DEVICE u32 group_count_x() { return __builtin_amdgcn_grid_size_x() / __builtin_amdgcn_workgroup_size_x(); }
 // The compiler does not replace the branch around this by selections or merge it with others.
 DEVICE void keep_branch() { __builtin_amdgcn_wave_barrier(); }
+
+// These two are for a whole wave. The first gives the value of the lane whose number differs in the bits of `mask`.
+DEVICE u32 from_other_lane(u32 value, u32 mask) {
+  return __builtin_amdgcn_ds_bpermute((static_cast<u32>(thread_id()) % kWaveSize ^ mask) * 4, value);
+}
+
+// Tells the compiler that every lane has this value.
+DEVICE u32 uniform(u32 value) { return __builtin_amdgcn_readfirstlane(value); }
+
+DEVICE int count_bits(u32 word) { return __builtin_popcount(word); }
 #else
 constexpr int kWaveSize = 32;
 constexpr bool kPreloadsArguments = false;
@@ -73,4 +83,7 @@ DEVICE u32 group_x() { return blockIdx.x; }
 DEVICE u32 group_y() { return blockIdx.y; }
 DEVICE u32 group_count_x() { return gridDim.x; }
 DEVICE void keep_branch() {}
+DEVICE u32 from_other_lane(u32 value, u32 mask) { return __shfl_xor_sync(0xFFFFFFFF, value, mask); }
+DEVICE u32 uniform(u32 value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
+DEVICE int count_bits(u32 word) { return __popc(word); }
 #endif

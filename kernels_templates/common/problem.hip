@@ -1,6 +1,7 @@
 // The product as a kernel sees it. Ahead of this file the generator defines
 //   of the problem:  kWeightFormat, kAFormat, kAEncoding, kRule, kAType, kOutType, kWeightLayout, kWeightScaleLayout,
 //                    kAScaleLayout, kSwapped, kCompiledN, kK, and kSteps, the number of steps of kStepK along K;
+//                    kGrouping, kExperts, kTopK, kActivation, kGateLayout, kGateRun and kRequantises;
 //   of the config:   kTileM, kTileN, kTileK, kWavesM, kWavesN, kWavesK, kStages, kSplitK and kSeparate.
 // kAFormat counts only where A is FP4 or becomes it.
 #pragma once
@@ -13,6 +14,24 @@ static_assert(kAEncoding == AEncoding::packed ? kAType == DType::fp4 : is_one_of
 
 constexpr int kWeightScaleColumns = kK / block_size(kWeightFormat);
 constexpr int kAScaleColumns = kK / block_size(kAFormat);
+
+constexpr bool kGrouped = kGrouping != Grouping::none;
+constexpr bool kRouted = is_one_of(kGrouping, Grouping::moe_up, Grouping::moe_down);
+constexpr bool kGathers = kGrouping == Grouping::moe_up;
+static_assert(kRouted || is_one_of(kGrouping, Grouping::none, Grouping::offsets, Grouping::masked));
+
+// In a tile, kGateRun gate columns and as many up columns alternate.
+constexpr bool kActivates = kActivation != Activation::none;
+constexpr bool kGated = kActivates && kActivation != Activation::relu2;
+constexpr bool kJoinsHalves = kGated && kGateLayout == GateLayout::halves;
+static_assert(!kGated || (kTileN % (2 * kGateRun) == 0 && kCompiledN % (2 * kGateRun) == 0));
+static_assert(!kGated || kJoinsHalves || kGateRun == (kGateLayout == GateLayout::interleaved ? 1 : 16));
+
+#ifdef GROUPED_PRODUCT
+DEVICE const ExpertArguments& experts_of(const KernelArguments& args) { return args.experts; }
+#else
+__device__ const ExpertArguments& experts_of(const KernelArguments& args);  // for code that is discarded
+#endif
 
 DEVICE u8* region(const KernelArguments& args, Region which) { return args.regions[static_cast<int>(which)]; }
 

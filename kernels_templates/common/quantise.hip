@@ -51,27 +51,33 @@ DEVICE u32 largest_magnitude_bits(const float (&values)[kCount]) {
 
 template <int kCount>
 struct QuantisedBlock {
-  Words<kCount / 8> codes;
+  Words<ceil_div(kCount, 8)> codes;
   u32 scale;
+
+  // What the code stands for, without a global scale. bf16 holds that exactly.
+  template <Format kFormat>
+  METHOD float value(int index) const {
+    return e2m1_value(codes[index / 8] >> (index % 8 * 4)) * scale_value<kFormat>(scale);
+  }
 };
 
-template <Rule kScaleRule>
-DEVICE QuantisedBlock<32> quantise_mx_block(const float (&values)[32]) {
-  QuantisedBlock<32> block = {{}, mx_scale_byte<kScaleRule>(largest_magnitude_bits(values))};
+// These take all of a block's values or some, and the bits of the whole block's largest magnitude.
+template <Rule kScaleRule, int kCount>
+DEVICE QuantisedBlock<kCount> quantise_mx_block(const float (&values)[kCount], u32 largest_bits) {
+  QuantisedBlock<kCount> block = {{}, mx_scale_byte<kScaleRule>(largest_bits)};
   if (block.scale == 255) return block;
   const float reciprocal = as_float((254 - block.scale) << 23);
-  UNROLL for (int i = 0; i < 32; ++i) block.codes[i / 8] |= e2m1_code(values[i] * reciprocal) << (i % 8 * 4);
+  UNROLL for (int i = 0; i < kCount; ++i) block.codes[i / 8] |= e2m1_code(values[i] * reciprocal) << (i % 8 * 4);
   return block;
 }
 
 // Each peer's order of operations is kept: bf16 data often lands on ties, where the order decides the code.
-template <Rule kScaleRule>
-DEVICE QuantisedBlock<16> quantise_nv_block(const float (&values)[16], float global_scale) {
+template <Rule kScaleRule, int kCount>
+DEVICE QuantisedBlock<kCount> quantise_nv_block(const float (&values)[kCount], u32 largest_bits, float global_scale) {
   static_assert(is_one_of(kScaleRule, Rule::modelopt, Rule::vllm));
-  const u32 largest_bits = largest_magnitude_bits(values);
   if (largest_bits >= 0x7F800000) return {{}, 0x7F};
   const float largest = as_float(largest_bits);
-  QuantisedBlock<16> block = {};
+  QuantisedBlock<kCount> block = {};
   float factor;
   if constexpr (kScaleRule == Rule::modelopt) {
     const float wanted = largest / (6.0f * global_scale);
@@ -83,9 +89,22 @@ DEVICE QuantisedBlock<16> quantise_nv_block(const float (&values)[16], float glo
     // Under a zero scale the factor is tiny rather than zero, so negative values keep their sign.
     factor = block.scale == 0 ? 1e-8f : 1.0f / (e4m3_value(block.scale) * (1.0f / inverse));
   }
-  UNROLL for (int i = 0; i < 16; ++i) {
+  UNROLL for (int i = 0; i < kCount; ++i) {
     const float scaled = kScaleRule == Rule::modelopt ? values[i] / factor : values[i] * factor;
     block.codes[i / 8] |= (scaled == 0.0f ? 0 : e2m1_code(scaled)) << (i % 8 * 4);
   }
   return block;
 }
+
+// MXFP4 has no global scale.
+template <Format kFormat, Rule kScaleRule, int kCount>
+DEVICE QuantisedBlock<kCount> quantise_block(const float (&values)[kCount], u32 largest_bits, float global_scale) {
+  if constexpr (kFormat == Format::mxfp4) {
+    return quantise_mx_block<kScaleRule>(values, largest_bits);
+  } else {
+    return quantise_nv_block<kScaleRule>(values, largest_bits, global_scale);
+  }
+}
+
+// The rule for activations: the problem's under MXFP4.
+CONSTEXPR Rule activation_rule(Format format, Rule rule) { return format == Format::mxfp4 ? rule : Rule::vllm; }

@@ -3,13 +3,17 @@
 //   kPatches     caches among which workgroups are dealt in turn; each gets a compact patch of tiles;
 //   kPersistent  whether a workgroup takes one more tile for each turn of the grid;
 //   kStreamGroups and kSharedTiles, as stream_k.hip explains them, or zeros.
+// A grouped product takes its row tiles from the list that fp4jit_list has made, and its grid has room for the longest.
 #pragma once
+#include "common/slots.hip"
 #include "common/stream_k.hip"
 #include "common/tile.hip"
 
 constexpr bool kStreamK = kStreamGroups != 0;
 constexpr bool kManyTiles = kPersistent || kStreamK;
 static_assert(!kManyTiles || (kSplitK == 1 && kPatches == 1 && kPersistent != kStreamK));
+
+static_assert(!kGrouped || (!kStreamK && kPatches == 1 && !kSeparate && !kSwapped));
 
 class Scheduler {
  public:
@@ -18,10 +22,15 @@ class Scheduler {
       : args_(args), inputs_(inputs_of_batch(args)), place_(first_place()) {
     if constexpr (kStreamK) {
       advance_in_row();
+    } else if constexpr (kGrouped) {
+      find_listed_tile();
     } else {
       tile_ = tile_at(place_, group_x() % kSplitK);
     }
   }
+
+  // Whether the workgroup has no tile at all.
+  METHOD bool is_idle() const { return kGrouped && tile_.m_end == tile_.m; }
 
   METHOD const Tile& tile() const { return tile_; }
 
@@ -31,6 +40,7 @@ class Scheduler {
     if constexpr (!kPersistent) return false;
     place_ += group_count_x();
     if (place_ >= tiles(args_)) return false;
+    if constexpr (kGrouped) return find_listed_tile();
     tile_ = tile_at(place_, 0);
     return true;
   }
@@ -69,12 +79,16 @@ class Scheduler {
   // In a swapped product the caller's M is the number of weight rows, and there is one row of activations.
   DEVICE int rows_m(const KernelArguments& args) { return kSwapped ? 1 : args.rows; }
   DEVICE int rows_n(const KernelArguments& args) { return kSwapped ? args.rows : kCompiledN; }
-  DEVICE u32 tiles_m(const KernelArguments& args) { return (rows_m(args) + kTileM - 1u) / kTileM; }
+  DEVICE u32 tiles_m(const KernelArguments& args) {
+    if constexpr (kGrouped) return experts_of(args).list.length;
+    return (rows_m(args) + kTileM - 1u) / kTileM;
+  }
   DEVICE u32 tiles_n(const KernelArguments& args) { return (rows_n(args) + kTileN - 1u) / kTileN; }
   DEVICE u32 tiles(const KernelArguments& args) { return tiles_m(args) * tiles_n(args); }
 
   DEVICE Matrices inputs_of_batch(const KernelArguments& args) {
     Matrices inputs = {args.a, args.a_scale, args.b, args.b_scale};
+    if constexpr (kGrouped) return inputs;
     const i64 batch = group_y();
     // Where leading arguments arrive in registers, the first batch starts its loads without waiting for the others.
     if (!kPreloadsArguments || batch != 0) {
@@ -96,7 +110,7 @@ class Scheduler {
 
   DEVICE Tile make_tile(const KernelArguments& args, const Matrices& inputs, u32 row, u32 column, int slice) {
     return {inputs,
-            static_cast<int>(group_y()),
+            kGrouped ? 0 : static_cast<int>(group_y()),
             static_cast<int>(row * kTileM),
             static_cast<int>(column * kTileN),
             rows_m(args),
@@ -122,6 +136,33 @@ class Scheduler {
     const bool full = kBand == 1 || height >= kBand;
     const u32 column = full ? within / kBand : within / height;
     return make_tile(args_, inputs_, band + within - column * (full ? kBand : height), column, slice);
+  }
+
+  METHOD ListedTile listed(const TileList& list, u32 index) const {
+    if (!kRouted || list.tiles) return list.tiles[index];
+    const int expert = expert_of_slot(args_, index);
+    return {static_cast<int>(index), static_cast<u16>(greater(expert, 0)), expert != kNoExpert};
+  }
+
+  // Takes the first of this workgroup's places that has rows, from place_ on. Columns come first, so that an expert's
+  // rows and weights are each read by workgroups that run together.
+  METHOD bool find_listed_tile() {
+    if constexpr (kGrouped) {
+      const ExpertArguments& experts = experts_of(args_);
+      for (;; place_ += group_count_x()) {
+        const ListedTile rows = listed(experts.list, place_ / tiles_n(args_));
+        tile_ = make_tile(args_, inputs_, 0, place_ % tiles_n(args_), group_x() % kSplitK);
+        tile_.m = uniform(rows.first_row);
+        tile_.m_end = tile_.m + uniform(rows.rows);
+        tile_.expert = uniform(rows.expert);
+        if (!kPersistent || !is_idle() || experts.list.tiles || place_ + group_count_x() >= tiles(args_)) break;
+      }
+      tile_.inputs.b += tile_.expert * args_.b_batch_stride;
+      tile_.inputs.b_scale += tile_.expert * args_.b_scale_batch_stride;
+      tile_.inputs_of_rows = experts.inputs_of_rows;
+      tile_.lone_input = input_of_slot(args_, tile_.m);
+    }
+    return !is_idle();
   }
 
   // Under stream-K, place_ is the first step that is left of this workgroup's run.

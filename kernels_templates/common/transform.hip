@@ -1,5 +1,6 @@
 // The epilogue's first half: from a tile's sums to the values of its outputs.
 #pragma once
+#include "common/activation.hip"
 #include "common/numbers.hip"
 #include "common/tile.hip"
 
@@ -13,6 +14,12 @@ struct alignas(16) Quad {
   }
 };
 
+// What one column's sums are multiplied by, and what is then added.
+struct ColumnTerms {
+  float alpha;
+  float bias;
+};
+
 class Transform {
  public:
   // Sums are multiplied by `sum_scale`, a power of two, before alpha.
@@ -20,39 +27,58 @@ class Transform {
       : args_(args),
         tile_(tile),
         sum_scale_(sum_scale),
-        alpha_(args.alpha_device ? args.alpha * *args.alpha_device : args.alpha) {}
+        alpha_(args.alpha_device ? args.alpha * *args.alpha_device : args.alpha),
+        up_alpha_(alpha_) {
+    if constexpr (kGrouped) {
+      if (const float* const factors = experts_of(args).expert_alpha) {
+        alpha_ *= factors[(kGated ? 2 : 1) * tile.expert];
+        if constexpr (kGated) up_alpha_ *= factors[2 * tile.expert + 1];
+      }
+    }
+  }
 
   METHOD bool has_bias() const { return args_.bias != nullptr; }
+  METHOD bool has_column_alpha() const { return args_.column_alpha != nullptr; }
 
   // Adding -0 changes nothing, not even a zero's sign.
   DEVICE Quad no_bias() { return {{-0.0f, -0.0f, -0.0f, -0.0f}}; }
 
-  METHOD float bias_at(int column) const {
-    const int n = kSwapped ? 0 : tile_.weight_row(column);
-    if (args_.bias_dtype == static_cast<int>(DType::fp32)) return reinterpret_cast<const float*>(args_.bias)[n];
-    const u32 bits = reinterpret_cast<const u16*>(args_.bias)[n];
-    return args_.bias_dtype == static_cast<int>(DType::bf16) ? as_float(bits << 16) : fp16_value(bits);
+  METHOD float bias_at(int column) const { return value_at(args_.bias, args_.bias_dtype, index_of(column)); }
+
+  METHOD ColumnTerms terms_at(int column) const {
+    ColumnTerms terms = {kGated && static_cast<u32>(column) / kGateRun % 2 ? up_alpha_ : alpha_, -0.0f};
+    if (__builtin_expect(has_column_alpha(), 0)) terms.alpha *= args_.column_alpha[index_of(column)];
+    if (__builtin_expect(has_bias(), 0)) terms.bias = bias_at(column);
+    return terms;
   }
 
+  METHOD float with_terms(float sum, const ColumnTerms& terms) const {
+    return sum * sum_scale_ * terms.alpha + terms.bias;
+  }
+
+  // These two are for columns that have no alpha of their own.
   METHOD Quad without_bias(Quad sums) const {
     UNROLL for (int i = 0; i < 4; ++i) sums.value[i] = sums.value[i] * sum_scale_ * alpha_;
     return sums;
   }
-
-  // For a kernel that keeps the bias of its columns in registers.
   METHOD Quad with_bias(const Quad& sums, const Quad& bias) const { return without_bias(sums) += bias; }
 
-  METHOD Quad at_column(const Quad& sums, int column) const {
-    Quad values = without_bias(sums);
-    if (has_bias()) {
-      UNROLL for (int i = 0; i < 4; ++i) values.value[i] += bias_at(column + i);
-    }
-    return values;
+  METHOD Quad at_column(Quad sums, int column) const {
+    if (!kGated && !has_bias() && !has_column_alpha()) return without_bias(sums);
+    UNROLL for (int i = 0; i < 4; ++i) sums.value[i] = with_terms(sums.value[i], terms_at(column + i));
+    return sums;
   }
 
+  METHOD float activated(float gate, float up) const { return activate(gate, up, args_.limit); }
+
  private:
+  METHOD i64 index_of(int column) const {
+    return kSwapped ? 0 : (kGrouped ? i64{tile_.expert} * kCompiledN : 0) + tile_.weight_row(column);
+  }
+
   const KernelArguments& args_;
   const Tile& tile_;
   float sum_scale_;
-  float alpha_;
+  float alpha_;  // where gated, of the gate columns
+  float up_alpha_;
 };

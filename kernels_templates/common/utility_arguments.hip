@@ -9,6 +9,7 @@ struct Fp4Buffers {
   unsigned char* scales;
   long long code_batch_stride;
   long long scale_batch_stride;
+  int stacked_rows;  // of each batch, where the scales of all are one matrix; else 0
 };
 
 // For quantise, dequantise and repack. Each thread takes one place in a grid of blocks that covers the padding of the
@@ -25,6 +26,10 @@ struct TensorArguments {
   int padded_rows;
   int padded_blocks;
   int column_major_scales;
+  int batches;
+  // How many gate rows follow each other. A repack reorders the rows where these differ.
+  int input_gate_run;
+  int output_gate_run;
 };
 
 // A workgroup of the reference product computes this many outputs.

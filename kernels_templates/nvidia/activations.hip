@@ -148,7 +148,8 @@ class EightRows {
         values[8 + 2 * j + half] = pair_value<kAType>(other, half);
       }
     }
-    const QuantisedBlock<16> block = quantise_nv_block<Rule::vllm>(values, global_scale);
+    const QuantisedBlock<16> block =
+        quantise_nv_block<Rule::vllm>(values, largest_magnitude_bits(values), global_scale);
     return widen_word(block.codes[0], block.scale);
   }
 

@@ -4,8 +4,8 @@
 //
 // The generator defines, as src/codegen/nvidia/geometry.hpp explains them: kRowGroups, kTokenGroups, kPlanes,
 // kHeldSteps, kImageBytes, kGroupBytes, the places in shared memory kRingsOffset, kSumsOffset and kControlOffset,
-// kNaturalOrder, CLUSTER_SIZE and USES_TMA. It also chooses the Reduction, of exchange.hip or reduce.hip, and the
-// WeightStream, of standard_stream.hip or sm90_stream.hip.
+// kNaturalOrder, kCopiesRows, CLUSTER_SIZE and USES_TMA. It also chooses the Reduction, of exchange.hip or reduce.hip,
+// and the WeightStream, of standard_stream.hip or sm90_stream.hip.
 #pragma once
 #include "common/operands.hip"
 #include "common/scheduler.hip"
@@ -18,7 +18,7 @@ constexpr int kMathThreads = 32 * kMathWarps;
 constexpr int kWarpRows = 16 * kRowGroups;
 constexpr bool kTma = USES_TMA;  // the tensor memory accelerator brings A as it is
 
-static_assert(kNaturalOrder || !kTma);
+static_assert(kNaturalOrder || !(kTma || kCopiesRows));
 static_assert(kStepK == 128 && kHeldSteps * kStepK == kTileK);
 static_assert(kWavesM == 1 && kWavesN * kWarpRows == kTileN && 8 * kTokenGroups == round_up(kTileM, 8));
 

@@ -104,7 +104,10 @@ DEVICE void multiply_step(const LaneWeights (&weights)[kRowGroups], const TokenR
 extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) fp4jit_multiply(KERNEL_PARAMETERS) {
   u8* const shared = dynamic_shared_memory();
   const KernelArguments args = KERNEL_ARGUMENTS;
-  const Tile tile = Scheduler(args).tile();
+  before_scheduling();
+  const Scheduler scheduler(args);
+  if (scheduler.is_idle()) return;
+  const Tile tile = scheduler.tile();
   const Range slice = tile.steps;
   const u32 warp = warp_id();
   const int wave_n = warp / kWavesK;
@@ -117,10 +120,12 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) 
   // The assembler would otherwise fetch alpha's address between the wait and the first loads.
   before_first_access(held.at(0).first_addresses() | stream.first_addresses() |
                       reinterpret_cast<u64>(args.alpha_device));
+  // Gathered ones must wait for their addresses.
+  if constexpr (kGathers) stream.fill();
   held.request(shared);
-  stream.fill();
+  if constexpr (!kGathers) stream.fill();
   const Epilogue epilogue(args, tile, kSumScale);
-  wait_for_copies<kStages>();
+  wait_for_copies<kGathers ? 0 : kStages>();
 
   Accumulators sums[kRowGroups] = {};
   while (true) {

@@ -1,15 +1,35 @@
 // Programmatic dependent launch: how a kernel overlaps its neighbours in the stream. The generator defines kOverlap.
 #pragma once
+#include "common/problem.hip"
 #include "nvidia/ptx.hip"
 
 // kOverlap: 0 is an ordinary launch. Otherwise the kernel may start while its predecessor runs, and lets its own
 // successor start as soon as it has waited (1), when its main loop ends (2), or at its exit (3). An early successor
 // that fits on only a few multiprocessors crowds onto those, so no choice is best everywhere.
-DEVICE void before_first_access(u64 addresses) {
+DEVICE void take_turn(u64 addresses) {
   if constexpr (kOverlap != 0) wait_for_predecessor(addresses);
   if constexpr (kOverlap == 1) let_successor_start();
+}
+
+// A grouped product's first access is that of its scheduler.
+DEVICE void before_scheduling() {
+  if constexpr (kGrouped) take_turn(1);
+}
+
+DEVICE void before_first_access(u64 addresses) {
+  if constexpr (!kGrouped) take_turn(addresses);
 }
 
 DEVICE void after_main_loop() {
   if constexpr (kOverlap == 2) let_successor_start();
 }
+
+// For the steps around a grouped product. Their successor launches while they run.
+DEVICE void begin_small_step() {
+  if constexpr (kOverlap != 0) {
+    wait_for_predecessor(1);
+    let_successor_start();
+  }
+}
+
+DEVICE void sync_workgroup() { __syncthreads(); }

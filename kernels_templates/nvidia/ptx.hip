@@ -123,6 +123,13 @@ DEVICE void copy_async(u8* destination, const u8* source) {
   }
 }
 
+// 16 bytes, or zeros without any read.
+DEVICE void copy_or_zero_async(u32 destination, const u8* source, bool wanted) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
+               "r"(wanted ? 16 : 0)
+               : "memory");
+}
+
 // Reads only the word's first `bytes`.
 DEVICE void copy_part_of_word_async(u8* destination, const u8* source, u32 bytes) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(destination)), "l"(source),
@@ -171,6 +178,11 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
   METHOD void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  // One of the arrivals that it counts, once this thread's asynchronous copies so far have landed.
+  METHOD void arrive_after_copies() const {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
+  }
+
   METHOD void arrive_and_expect(u32 bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
   }

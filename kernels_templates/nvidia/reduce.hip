@@ -107,9 +107,34 @@ class BufferedReduction {
     }
   }
 
+  // A workgroup owns whole spans.
+  template <typename Total>
+  METHOD void write_activated(const Epilogue& epilogue, Total total_of) const {
+    constexpr u32 kSpanFragments = kSpanColumns / 16;
+    constexpr u32 kSpanQuads = kSpanOutputs / 4;
+    constexpr u32 kQuads = kOwned / kSpanFragments * kTokens * kSpanQuads;
+    const u32 first_owned = SumBuffer::rank_of(epilogue.tile) * kOwned;
+#pragma unroll 1
+    for (u32 first = 32 * warp_id(); first < kQuads; first += kMathThreads) {
+      const u32 index = first + lane_id();
+      const u32 token = index / kSpanQuads % kTokens;
+      const u32 fragment = first_owned + index / (kSpanQuads * kTokens) * kSpanFragments;
+      const u32 row = fragment / kFragmentsAcross * 8 + token;
+      const u32 output = fragment % kFragmentsAcross / kSpanFragments * kSpanOutputs + index % kSpanQuads * 4;
+      epilogue.store_activated(index < kQuads, row, output, [&](u32 column) {
+        const u32 owned = fragment / kFragmentsAcross * kFragmentsAcross + column / 16 - first_owned;
+        return total_of(
+            Output{static_cast<int>(row), static_cast<int>(column), place_of(owned, column / 4 % 4, token)});
+      });
+    }
+  }
+  static_assert(!kActivates || kFragments % (kRanks * kSpanColumns / 16) == 0);
+
   template <typename Total>
   METHOD void write_outputs(const Epilogue& epilogue, Total total_of) const {
-    if (__builtin_expect(epilogue.is_plain(), 1)) {
+    if constexpr (kActivates) {
+      write_activated(epilogue, total_of);
+    } else if (__builtin_expect(epilogue.is_plain(), 1)) {
       for_own_outputs<4>(epilogue.tile,
                          [&](const Output& output) { epilogue.store_plain(output.token, output.n, total_of(output)); });
     } else {

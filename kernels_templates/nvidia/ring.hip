@@ -39,7 +39,7 @@ class ActivationRing {
 #pragma unroll 1
     for (u32 index = warp_id(); index < kSlots; index += kMathWarps + kFeederWarps) {
       if (lane_id() != 0) continue;
-      full(Slot(index)).initialise(kSeparate || kTma ? 1 : kTokenGroups);
+      full(Slot(index)).initialise(kCopiesRows ? 32 * kFeederWarps : kSeparate || kTma ? 1 : kTokenGroups);
       if constexpr (!kHoldsWholeSlice) empty(Slot(index)).initialise(kWavesN);
     }
     show_new_barriers();
@@ -58,6 +58,9 @@ class ActivationRing {
     __syncwarp();
     if (lane_id() == 0) full(slot).arrive();
   }
+
+  // Every feeder thread calls this when it has requested its part of the image.
+  METHOD void publish_when_landed(Slot slot) const { full(slot).arrive_after_copies(); }
 
   // One thread has TMA bring a finished image.
   METHOD void fetch(Slot slot, const u8* prepared) const {
@@ -80,7 +83,11 @@ class ActivationRing {
     }
   }
 
-  METHOD void wait_until_full(Slot slot) const { full(slot).wait(slot.round); }
+  METHOD void wait_until_full(Slot slot) const {
+    full(slot).wait(slot.round);
+    // No feeder has waited for these copies, so none could do this.
+    if constexpr (kCopiesRows) show_to_tensor_cores();
+  }
 
   // Each warp calls this when its multiplies have read the image.
   METHOD void release(Slot slot) const {

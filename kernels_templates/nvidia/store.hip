@@ -5,12 +5,15 @@
 
 template <bool kAsPairs, int kSums>
 DEVICE void store_two_columns(const Epilogue& epilogue, const float (&sums)[kSums], int first_token, int column,
-                              const Quad& bias) {
+                              const ColumnTerms (&terms)[2]) {
   constexpr int kBytes = OutputSink::kBytes;
   OutputSink::Cursor cursor = epilogue.sink.cursor(first_token + lane_id() % 4 * 2, column);
   UNROLL for (int tokens = 0; tokens < kSums / 4; ++tokens, cursor.advance(8)) {
     const float* const own = sums + 4 * tokens;
-    const Epilogue::Packed outputs = epilogue.outputs({{own[0], own[2], own[1], own[3]}}, bias);
+    Quad values;
+    UNROLL for (int i = 0; i < 4; ++i) values.value[i] =
+        epilogue.transform.with_terms(own[i % 2 * 2 + i / 2], terms[i % 2]);
+    const Epilogue::Packed outputs = OutputSink::pack(values);
     UNROLL for (int i = 0; i < 2; ++i) {
       const u32 first = outputs[i * kBytes / 2];
       const u32 second = kBytes == 4 ? outputs[i * kBytes / 2 + kBytes / 4] : first >> 16;
@@ -20,6 +23,29 @@ DEVICE void store_two_columns(const Epilogue& epilogue, const float (&sums)[kSum
     }
   }
 }
+
+// Where gate and up rows alternate, a lane's two columns make one output.
+template <int kSums>
+DEVICE void store_gated_column(const Epilogue& epilogue, const float (&sums)[kSums], int first_token, u32 column,
+                               const ColumnTerms (&terms)[2]) {
+  const Transform& transform = epilogue.transform;
+  OutputSink::Cursor cursor = epilogue.sink.cursor(first_token + lane_id() % 4 * 2, column / 2);
+  UNROLL for (int tokens = 0; tokens < kSums / 4; ++tokens, cursor.advance(8)) {
+    const float* const own = sums + 4 * tokens;
+    Quad values = {};
+    UNROLL for (int i = 0; i < 2; ++i) {
+      values.value[i] =
+          transform.activated(transform.with_terms(own[i], terms[0]), transform.with_terms(own[2 + i], terms[1]));
+    }
+    const Epilogue::Packed outputs = OutputSink::pack(values);
+    UNROLL for (int i = 0; i < 2; ++i) {
+      store_if<OutputSink::kBytes>(cursor.has(i), cursor.at(i),
+                                   OutputSink::kBytes == 4 ? outputs[i] : outputs[0] >> 16 * i);
+    }
+  }
+}
+
+static_assert(!kActivates || (kGated && kGateRun == 1 && !kRequantises));
 
 // The sums start at this token and column of the tile.
 template <int kSums>
@@ -36,14 +62,13 @@ DEVICE void store_directly(const Epilogue& epilogue, const float (&sums)[kRowGro
       continue;
     }
     if (kCompiledN % kTileN != 0 && !epilogue.tile.has_column(column)) continue;
-    Quad bias = Transform::no_bias();
-    if (__builtin_expect(epilogue.transform.has_bias(), 0)) {
-      UNROLL for (int i = 0; i < 2; ++i) bias.value[i] = bias.value[2 + i] = epilogue.transform.bias_at(column + i);
-    }
-    if (__builtin_expect(pairs_align, 1)) {
-      store_two_columns<true>(epilogue, sums[group], first_token, column, bias);
+    const ColumnTerms terms[2] = {epilogue.transform.terms_at(column), epilogue.transform.terms_at(column + 1)};
+    if constexpr (kGated) {
+      store_gated_column(epilogue, sums[group], first_token, column, terms);
+    } else if (__builtin_expect(pairs_align, 1)) {
+      store_two_columns<true>(epilogue, sums[group], first_token, column, terms);
     } else {
-      store_two_columns<false>(epilogue, sums[group], first_token, column, bias);
+      store_two_columns<false>(epilogue, sums[group], first_token, column, terms);
     }
   }
 }

@@ -9,6 +9,7 @@
 #include "nvidia/sum_buffer.hip"
 
 using Slot = ActivationRing::Slot;
+static_assert(!kCopiesRows || (kUsedAsItIs && kFeederWarps == 4));
 
 DEVICE u8* prepared_image(const KernelArguments& args, const Tile& tile, int step) {
   return region(args, Region::prepared) + (Scheduler::row_tile_index(args, tile) * kSteps + step) * kImageBytes;
@@ -36,6 +37,43 @@ DEVICE void feed_by_tma(const KernelArguments& args, Scheduler scheduler, const 
       }
     }
   } while (scheduler.advance());
+}
+
+// The tokens of a tile, wherever they lie, become images as they are. Eight lanes copy a line of one row, so the four
+// feeders take 16 rows in a turn. Rows that the tile lacks keep what the image held, which no output depends on.
+DEVICE void feed_gathering(const KernelArguments& args, Scheduler scheduler, const ActivationRing& ring) {
+  constexpr int kHeldInputs = ceil_div(kTileM, 128);
+  const Tile& tile = scheduler.tile();
+  const u32 first_row = 4 * (warp_id() - kMathWarps);
+  const u32 own_row = first_row + lane_id() / 8;
+  const u32 own_k = lane_id() % 8 * 8;
+  Slot slot(0);
+  do {
+    // A lane holds the input of one row that its warp copies in each eight turns.
+    u32 inputs[kHeldInputs];
+    UNROLL for (int i = 0; i < kHeldInputs; ++i) {
+      inputs[i] = tile.input_row(128 * i + lane_id() / 4 * 16 + first_row + lane_id() % 4);
+    }
+    const int rows_left = tile.rows() - own_row;
+#pragma unroll 1
+    for (int step = tile.steps.begin; step < tile.steps.end; ++step, slot.advance(1)) {
+      const int k = step * kStepK + own_k;
+      const u8* const source = args.a + 2 * k;
+      const u32 place = shared_address(ring.image(slot)) + image_offset(own_row, 0, lane_id() % 8);
+      ring.wait_until_free(slot);
+      UNROLL for (int turn = 0; turn < ceil_div(kTileM, 16); ++turn) {
+        const u32 input = __shfl_sync(kAllLanes, inputs[turn / 8], turn % 8 * 4 + lane_id() / 8);
+        if (16 * turn >= rows_left) continue;
+        UNROLL for (int atom = 0; atom < 2; ++atom) {
+          copy_or_zero_async(place + 16 * turn * 128 + atom * kAtomBytes,
+                             source + input * args.a_row_stride + 128 * atom, within_k(k + 64 * atom));
+        }
+      }
+      ring.publish_when_landed(slot);
+    }
+  } while (scheduler.advance());
+  commit_copies();
+  wait_for_copies<0>();
 }
 
 // A job is eight tokens of one step. The feeders take jobs in turn, and request them half a ring ahead.
@@ -192,15 +230,20 @@ DEVICE void compute(const KernelArguments& args, Scheduler scheduler, const Acti
 
 DEVICE void run_warps(const KernelArguments& args, const TensorMap* map) {
   u8* const shared = dynamic_shared_memory();
-  const Scheduler scheduler(args);
   const ActivationRing ring(shared);
-  ring.initialise();
+  if constexpr (kGrouped) ring.initialise();
+  before_scheduling();
+  const Scheduler scheduler(args);
+  if (scheduler.is_idle()) return;
+  if constexpr (!kGrouped) ring.initialise();
 
   if (warp_id() >= kMathWarps) {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
     SumBuffer::announce();
     if constexpr (kSeparate || kTma) {
       feed_by_tma(args, scheduler, map, ring);
+    } else if constexpr (kCopiesRows) {
+      feed_gathering(args, scheduler, ring);
     } else {
       feed_converting(args, scheduler.tile(), ring);
     }

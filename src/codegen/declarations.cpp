@@ -44,7 +44,8 @@ std::string device_name(std::string_view spelling) {
 
 std::string declare_enumerations() {
   return declare_enumeration<Format>() + declare_enumeration<DType>() + declare_enumeration<Layout>() +
-         declare_enumeration<Rule>() + declare_enumeration<AEncoding>();
+         declare_enumeration<Rule>() + declare_enumeration<AEncoding>() + declare_enumeration<Activation>() +
+         declare_enumeration<GateLayout>() + declare_enumeration<Grouping>();
 }
 
 std::string declare_layouts() {

@@ -13,6 +13,9 @@ constexpr std::string_view device_type(DType /*any*/) { return "DType"; }
 constexpr std::string_view device_type(Layout /*any*/) { return "Layout"; }
 constexpr std::string_view device_type(Rule /*any*/) { return "Rule"; }
 constexpr std::string_view device_type(AEncoding /*any*/) { return "AEncoding"; }
+constexpr std::string_view device_type(Activation /*any*/) { return "Activation"; }
+constexpr std::string_view device_type(GateLayout /*any*/) { return "GateLayout"; }
+constexpr std::string_view device_type(Grouping /*any*/) { return "Grouping"; }
 
 // An enumerator's spelling as an identifier.
 std::string device_name(std::string_view spelling);

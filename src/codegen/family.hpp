@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/arithmetic.hpp"
+#include "codegen/load.hpp"
 #include "codegen/program.hpp"
 #include "codegen/source_builder.hpp"
 #include "core/config.hpp"
@@ -18,13 +19,14 @@
 namespace fp4jit {
 
 // What a family sees. The problem is already oriented: a swapped product arrives with M = 1 and its rows as N.
+// A grouped one has the A that it takes (taken_dtype), and the output type fp4 if it requantises.
 // Source and Program must not depend on M, N or L; the generator itself compiles N in.
 struct Variant {
   const Problem& problem;
   const Config& config;
   const Target& target;
 
-  [[nodiscard]] std::int64_t tiles_m() const { return ceil_div(problem.m, config.tile_m); }
+  [[nodiscard]] std::int64_t tiles_m() const { return expected_row_tiles(problem, config.tile_m); }
   [[nodiscard]] std::int64_t tiles_n() const { return ceil_div(problem.n, config.tile_n); }
   [[nodiscard]] std::int64_t workgroups() const { return tiles_m() * tiles_n() * config.split_k * problem.l; }
 };

@@ -22,7 +22,21 @@ constexpr std::array kExampleProblems{
     Problem{Op::mxfp4_w4a16, 512, 4096, 4096, 1, DType::bf16, DType::fp32, Layout::plain, Layout::plain},
     Problem{Op::mxfp4_w4a16, 512, 1000, 2080, 1, DType::fp16, DType::fp16, Layout::plain, Layout::blocked},
     Problem{Op::nvfp4, 512, 1, 4112, 1, DType::fp4, DType::fp16, Layout::plain, Layout::blocked, Layout::aiter},
-    Problem{Op::nvfp4_w4a16, 512, 4096, 4096, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1}};
+    Problem{Op::nvfp4_w4a16, 512, 4096, 4096, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1},
+    Problem{.m = 512,
+            .n = 1024,
+            .k = 2048,
+            .activation = Activation::silu,
+            .grouping = Grouping::moe_up,
+            .experts = 32,
+            .topk = 4},
+    Problem{.op = Op::nvfp4_w4a16,
+            .m = 512,
+            .n = 2048,
+            .k = 512,
+            .grouping = Grouping::moe_down,
+            .experts = 32,
+            .topk = 4}};
 
 std::string text_of(const Amount& amount) {
   return fmt::format(" {}+{}+{}", amount.fixed, amount.per_row_tile, amount.per_tile);

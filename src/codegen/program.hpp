@@ -39,6 +39,9 @@ struct Amount {
   [[nodiscard]] bool any() const { return (fixed | per_row_tile | per_tile) != 0; }
 };
 
+// The steps around a grouped product have grids that follow from the call's options, and may not be needed at all.
+enum class Role { product, listing, summing };
+
 // One launch, whose grid is (groups, L).
 struct Step {
   const char* kernel = kProductKernel;
@@ -48,10 +51,11 @@ struct Step {
   std::int64_t most_groups = std::numeric_limits<std::int64_t>::max();  // the kernel loops over the work beyond
   bool dependent = false;                                               // may start before the previous kernel ends
   int tma_rows = 0;  // if not 0, the kernel also takes a tensor map of A, in boxes of this many rows
+  Role role = Role::product;
 };
 
 struct Program {
-  std::vector<Step> steps;  // the last one writes C
+  std::vector<Step> steps;
   Amount counters;
   std::array<Amount, kRegions> region_bytes;
 
@@ -60,12 +64,17 @@ struct Program {
   std::int64_t tiles_per_row_tile = 0;
   bool swapped = false;  // the kernels take A as their weights, and B as their one row of activations
 
+  // The one that writes C.
+  [[nodiscard]] const Step& product() const {
+    return steps.at(steps.size() - (steps.back().role == Role::summing ? 2 : 1));
+  }
+
   Amount& bytes_of(Region region) { return region_bytes.at(static_cast<std::size_t>(region)); }
 
-  [[nodiscard]] TileCount tiles_at(std::int64_t m) const {
-    const std::int64_t row_tiles = ceil_div(m, rows_per_tile);
-    return {row_tiles, row_tiles * tiles_per_row_tile};
-  }
+  [[nodiscard]] TileCount with_row_tiles(std::int64_t count) const { return {count, count * tiles_per_row_tile}; }
+
+  // Without a grouping.
+  [[nodiscard]] TileCount tiles_at(std::int64_t m) const { return with_row_tiles(ceil_div(m, rows_per_tile)); }
 
   // Calls place(region's index, offset) for each region, and returns where the last one ends.
   template <typename Place>

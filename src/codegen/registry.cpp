@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "core/problem.hpp"
+#include "core/experts.hpp"
 
 namespace fp4jit {
 
@@ -21,8 +21,16 @@ const Family* find_family(std::string_view name, const Target& target) {
   return nullptr;
 }
 
-Problem oriented(const Problem& problem) {
+Problem oriented(const Problem& problem, const Target& target) {
   Problem result = canonical(problem);
+  // Where each expert's scales start is a run-time argument.
+  if (result.b_scale_layout == Layout::aiter_stacked) result.b_scale_layout = Layout::aiter;
+  if (is_grouped(problem) && a_encoding_of(problem) == AEncoding::quantised) {
+    result.a_dtype = taken_dtype(problem, target);
+    if (result.a_dtype != DType::fp4)
+      result.op = format_of(problem.op) == Format::mxfp4 ? Op::mxfp4_w4a16 : Op::nvfp4_w4a16;
+    if (problem.grouping == Grouping::moe_up) result.out_dtype = DType::fp4;
+  }
   if (is_swapped(problem)) {
     std::swap(result.m, result.n);
     std::swap(result.a_scale_layout, result.b_scale_layout);
@@ -31,12 +39,22 @@ Problem oriented(const Problem& problem) {
 }
 
 Program program_of(const Family& family, const Problem& problem, const Config& config, const Target& target) {
-  const Problem seen = oriented(problem);
+  const Problem seen = oriented(problem, target);
   const Variant variant{seen, config, target};
   Program program = family.program(variant);
   program.swapped = is_swapped(problem);
   program.rows_per_tile = program.swapped ? config.tile_n : config.tile_m;
   program.tiles_per_row_tile = program.swapped ? 1 : variant.tiles_n();
+  if (!is_grouped(problem)) return program;
+
+  const bool dependent = program.product().dependent;
+  program.steps.insert(
+      program.steps.begin(),
+      {.kernel = "fp4jit_list", .threads = kListThreads, .dependent = dependent, .role = Role::listing});
+  if (problem.grouping == Grouping::moe_down) {
+    program.steps.push_back(
+        {.kernel = "fp4jit_sum", .threads = kSumThreads, .dependent = dependent, .role = Role::summing});
+  }
   return program;
 }
 

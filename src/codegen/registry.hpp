@@ -13,8 +13,8 @@ std::vector<const Family*> families_for(const Target& target);
 // Null if the target has no such family.
 const Family* find_family(std::string_view name, const Target& target);
 
-// As the kernel sees it: see is_swapped().
-Problem oriented(const Problem& problem);
+// As the kernel sees it: see Variant.
+Problem oriented(const Problem& problem, const Target& target);
 
 // For a variant that its family accepts.
 Program program_of(const Family& family, const Problem& problem, const Config& config, const Target& target);

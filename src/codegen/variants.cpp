@@ -7,7 +7,8 @@
 
 #include "base/error.hpp"
 #include "codegen/registry.hpp"
-#include "core/problem.hpp"
+#include "codegen/spans.hpp"
+#include "core/experts.hpp"
 #include "os/fork.hpp"
 
 namespace fp4jit {
@@ -49,8 +50,18 @@ std::optional<std::string> why_layouts_illegal(const Family& family, const Probl
   return std::nullopt;
 }
 
+std::optional<std::string> why_extras_illegal(const Problem& seen, const Config& config) {
+  if (is_grouped(seen) && config.separate) return "a grouped product converts A beforehand anyway; use quant=fused";
+  if (!holds_whole_spans(seen, config.tile_n)) {
+    return fmt::format("its activation needs tile N to be a multiple of {}", span_columns(seen));
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> why_launch_illegal(const Program& program, const Problem& problem) {
-  const TileCount count = program.tiles_at(problem.m);
+  const TileCount count = is_grouped(problem)
+                              ? program.with_row_tiles(most_row_tiles(problem, problem.m, program.rows_per_tile))
+                              : program.tiles_at(problem.m);
   for (const Step& step : program.steps) {
     // HIP counts a grid's threads in 32 bits, and the scheduler its tiles.
     if (const std::int64_t groups = step.groups.at(count);
@@ -69,7 +80,7 @@ std::vector<Config> ranked_proposals(const Problem& problem, const Target& targe
   const Problem nonempty = at_m(problem, std::max<std::int64_t>(problem.m, 1));
   std::vector<std::pair<double, Config>> ranked;
   for (const Family* family : families_for(target)) {
-    for (Config& config : family->propose(oriented(nonempty), target)) {
+    for (Config& config : family->propose(oriented(nonempty, target), target)) {
       if (why_illegal(nonempty, config, target)) continue;
       const double cost = rank_cost(nonempty, config, target);
       ranked.emplace_back(cost, std::move(config));
@@ -87,15 +98,31 @@ std::vector<Config> ranked_proposals(const Problem& problem, const Target& targe
 constexpr std::array<std::int64_t, 18> kBuckets{1,   8,   16,  32,  48,   64,   96,   128,  192,
                                                 256, 384, 512, 768, 1024, 1536, 2048, 4096, 8192};
 
-std::int64_t bucket_of(std::int64_t m) { return *std::lower_bound(kBuckets.begin(), kBuckets.end() - 1, m); }
+// A layer compiles two products for each.
+constexpr std::array<std::int64_t, 12> kRoutedBuckets{1, 4, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192};
+// Experts share the rows, which are several for each token.
+constexpr std::array<std::int64_t, 14> kOffsetsBuckets{8,    16,   32,   64,   128,   256,   512,
+                                                       1024, 2048, 4096, 8192, 16384, 32768, 65536};
+
+std::span<const std::int64_t> buckets_of(const Problem& problem) {
+  if (is_routed(problem)) return kRoutedBuckets;
+  if (problem.grouping == Grouping::offsets) return kOffsetsBuckets;
+  return kBuckets;
+}
+
+std::int64_t bucket_of(const Problem& problem) {
+  const auto buckets = buckets_of(problem);
+  return *std::lower_bound(buckets.begin(), buckets.end() - 1, problem.m);
+}
 
 // A variant that just fills the chip at a bucket's top may take as long at its bottom. Among those that are nearly the
 // cheapest at the top, this finds the cheapest throughout.
 Config steadiest(const std::vector<Config>& ranked, const Problem& top, const Target& target) {
   constexpr double kNearly = 1.02;
   constexpr int kSamples = 4;
-  const auto* const bucket = std::ranges::find(kBuckets, top.m);
-  const std::int64_t width = top.m - (bucket == kBuckets.begin() ? 0 : *(bucket - 1));
+  const auto buckets = buckets_of(top);
+  const auto bucket = std::ranges::find(buckets, top.m);
+  const std::int64_t width = top.m - (bucket == buckets.begin() ? 0 : *(bucket - 1));
   const double least = rank_cost(top, ranked.front(), target);
   const auto end = std::ranges::find_if(
       ranked, [&](const Config& config) { return rank_cost(top, config, target) > kNearly * least; });
@@ -139,7 +166,8 @@ std::optional<std::string> why_illegal(const Problem& problem, const Config& con
   if (family == nullptr) return no_such_family(config, target);
   if (auto why = why_knobs_illegal(*family, config, target)) return why;
   if (is_swapped(problem) && config.separate) return "with N = 1 there is one row to prepare; use quant=fused";
-  const Problem seen = oriented(problem);
+  const Problem seen = oriented(problem, target);
+  if (auto why = why_extras_illegal(seen, config)) return why;
   if (auto why = why_layouts_illegal(*family, seen, target)) return why;
   if (auto why = family->why_illegal({seen, config, target})) return why;
   return why_launch_illegal(program_of(*family, problem, config, target), problem);
@@ -153,20 +181,20 @@ void require_legal(const Problem& problem, const Config& config, const Target& t
 
 double rank_cost(const Problem& problem, const Config& config, const Target& target) {
   const Problem nonempty = at_m(problem, std::max<std::int64_t>(problem.m, 1));
-  const Problem seen = oriented(nonempty);
+  const Problem seen = oriented(nonempty, target);
   return find_family(config.family, target)->cost_us({seen, config, target});
 }
 
 std::vector<Config> candidates(const Problem& problem, const Target& target) {
   std::vector<Config> configs = ranked_proposals(problem, target);
   if (!configs.empty()) return configs;
-  const auto why = why_layouts_illegal(*families_for(target).front(), canonical(problem), target);
+  const auto why = why_layouts_illegal(*families_for(target).front(), oriented(problem, target), target);
   fail(ErrorCode::unsupported, "no kernel on {} can compute {}; {}", target.arch, describe(problem),
        why.value_or("split it along M or N"));
 }
 
 Config heuristic_config(const Problem& problem, const Target& target) {
-  const Problem bucket = at_m(canonical(problem), bucket_of(problem.m));
+  const Problem bucket = at_m(canonical(problem), bucket_of(problem));
   const auto config = cheapest_remembered(bucket, target);
   if (config && !why_illegal(problem, *config, target)) return *config;
   // A grid or the split-K counters can overflow at one of the two M alone.

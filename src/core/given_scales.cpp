@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "core/tensors.hpp"
 
@@ -13,6 +14,11 @@ ScaleFit fit_of_shuffled_scales(const Fp4Shape& shape, std::span<const std::int6
                                 std::span<const std::int64_t> sizes) {
   if (shape.rows == 0) return ScaleFit::fits;
   const std::int64_t total = std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies<>());
+  if (is_stacked(shape.scale_layout) && shape.l > 1) {
+    Fp4Shape whole = shape;
+    whole.rows *= std::exchange(whole.l, 1);
+    return fit_of_shuffled_scales(whole, {}, sizes);
+  }
   const ScaleGrid grid = padded_scale_grid(shape.scale_layout, shape.rows, blocks_per_row(shape));
   const std::int64_t padded = grid.rows * grid.columns;
   const std::int64_t read = scale_bytes_read(shape.scale_layout, shape.rows, blocks_per_row(shape));

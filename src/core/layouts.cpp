@@ -18,6 +18,9 @@ constexpr LayoutSpec kAiter{.codes = Tiling{.row = {{{16, 16}}}, .column = {{{16
                             .scales = Tiling{.row = {{{16, 4}, {2, 1}}}, .column = {{{4, 64}, {2, 2}}}},
                             .padded_scale_rows = 256};
 
+constexpr LayoutSpec kAiterStacked{
+    .scales = kAiter.scales, .padded_scale_rows = kAiter.padded_scale_rows, .stacked = true};
+
 constexpr LayoutSpec kBlocked{.scales = Tiling{.row = {{{32, 16}, {4, 4}}}, .column = {{{4, 1}}}}};
 
 // Word t gets the values 8j + 2t and 8j + 2t + 1, for j from 0 to 3. These are the places of their bits, the least
@@ -90,6 +93,7 @@ const LayoutSpec& spec_of(Layout layout) {
     case Layout::aiter: return kAiter;
     case Layout::blocked: return kBlocked;
     case Layout::sm90_v1: return kSm90V1;
+    case Layout::aiter_stacked: return kAiterStacked;
     case Layout::native: break;
   }
   reject("the layout {} is an alias; pass the concrete layout that repacking returned", name_of(layout));

@@ -44,12 +44,15 @@ struct LayoutSpec {
   std::optional<Tiling> scales;
   int padded_scale_rows = 1;  // a buffer's rows are a multiple of this, and of a tile's
   bool is_pair = false;       // weights have it for both their codes and their scales, or for neither
+  bool stacked = false;       // the rows of all batches are one matrix
 };
 
 // Throws for `native`, which is an alias.
 const LayoutSpec& spec_of(Layout layout);
 
 inline bool is_pair(Layout layout) { return layout != Layout::native && spec_of(layout).is_pair; }
+
+inline bool is_stacked(Layout layout) { return layout != Layout::native && spec_of(layout).stacked; }
 
 // Each throws unless the layout is concrete and can hold such a matrix.
 void check_weight_layout(Layout layout, std::int64_t rows, std::int64_t k);

@@ -50,6 +50,7 @@ constexpr std::string_view spelling(Layout layout) {
     case Layout::blocked: return "blocked";
     case Layout::native: return "native";
     case Layout::sm90_v1: return "sm90-v1";
+    case Layout::aiter_stacked: return "aiter-stacked";
   }
   return {};
 }
@@ -63,6 +64,40 @@ constexpr std::string_view spelling(Rule rule) {
     case Rule::ceil: return "ceil";
     case Rule::modelopt: return "modelopt";
     case Rule::vllm: return "vllm";
+  }
+  return {};
+}
+
+constexpr std::string_view kind(Activation /*any*/) { return "activation"; }
+constexpr std::string_view spelling(Activation activation) {
+  switch (activation) {
+    case Activation::none: return "none";
+    case Activation::silu: return "silu";
+    case Activation::gpt_oss: return "gpt-oss";
+    case Activation::gelu: return "gelu";
+    case Activation::relu2: return "relu2";
+  }
+  return {};
+}
+
+constexpr std::string_view kind(GateLayout /*any*/) { return "gate layout"; }
+constexpr std::string_view spelling(GateLayout layout) {
+  switch (layout) {
+    case GateLayout::halves: return "halves";
+    case GateLayout::interleaved: return "interleaved";
+    case GateLayout::interleaved16: return "interleaved16";
+  }
+  return {};
+}
+
+constexpr std::string_view kind(Grouping /*any*/) { return "grouping"; }
+constexpr std::string_view spelling(Grouping grouping) {
+  switch (grouping) {
+    case Grouping::none: return "none";
+    case Grouping::offsets: return "offsets";
+    case Grouping::masked: return "masked";
+    case Grouping::moe_up: return "moe-up";
+    case Grouping::moe_down: return "moe-down";
   }
   return {};
 }
@@ -135,6 +170,9 @@ template struct Names<Format>;
 template struct Names<DType>;
 template struct Names<Layout>;
 template struct Names<Rule>;
+template struct Names<Activation>;
+template struct Names<GateLayout>;
+template struct Names<Grouping>;
 template struct Names<Origin>;
 
 }  // namespace fp4jit

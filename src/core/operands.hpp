@@ -20,6 +20,7 @@ struct Operands {
   DType bias_dtype = DType::fp32;
   float alpha = 1.0F;
   float a_global_scale = 1.0F;
+  std::vector<float> column_alpha;  // empty, or n values
 };
 
 // The FP4 form of each operand: A's is what it arrives as or is quantised to.

@@ -1,6 +1,7 @@
 #include "core/problem.hpp"
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "core/layouts.hpp"
 #include "core/names.hpp"
 #include "core/problem_fields.hpp"
@@ -65,19 +66,77 @@ void check_layouts(const Problem& problem) {
   }
   if (a_encoding_of(problem) != AEncoding::packed) return;
   check_scale_layout(problem.a_scale_layout);
+  if (problem.a_scale_layout == Layout::aiter_stacked) {
+    reject("{}: aiter-stacked is for the scales of experts; use aiter for those of A", describe(problem));
+  }
   if (is_swapped(problem) && is_pair(problem.a_scale_layout)) {
     reject("{}: with N = 1 the scales of A cannot be in the layout {}; use plain, aiter or blocked", describe(problem),
            name_of(problem.a_scale_layout));
   }
 }
 
+void check_activation(const Problem& problem) {
+  const auto name = name_of(problem.activation);
+  if (problem.activation == Activation::none) {
+    if (problem.grouping == Grouping::moe_up)
+      reject("{}: a layer needs an activation, such as silu", describe(problem));
+    return;
+  }
+  name_of(problem.gate_layout);
+  if (problem.grouping == Grouping::moe_down) reject("{}: this product has no activation", describe(problem));
+  if (problem.l != 1) reject("{}: the activation {} needs L = 1; make a call for each batch", describe(problem), name);
+  // A layer's next product takes the outputs in blocks.
+  const int unit = (problem.grouping == Grouping::moe_up ? block_size(format_of(problem.op)) : 16) *
+                   (is_gated(problem.activation) ? 2 : 1);
+  if (problem.n % unit != 0) {
+    reject("{}: the activation {} needs N to be a multiple of {}; pad the weights with rows of zeros",
+           describe(problem), name, unit);
+  }
+}
+
+void check_count(const Problem& problem, std::string_view name, std::int64_t value, bool wanted, std::int64_t most) {
+  if (wanted && (value < 1 || value > most)) {
+    reject("{}: {} = {} is out of range; it must be from 1 to {}", describe(problem), name, value, most);
+  }
+  if (!wanted && value != 0) {
+    reject("{}: {} = {} means nothing under the grouping {}; leave it 0", describe(problem), name, value,
+           name_of(problem.grouping));
+  }
+}
+
+void check_grouping(const Problem& problem) {
+  check_count(problem, "experts", problem.experts, is_grouped(problem), kMaxExperts);
+  check_count(problem, "topk", problem.topk, is_routed(problem), kMaxTopK);
+  if (problem.b_scale_layout == Layout::aiter_stacked && (!is_grouped(problem) || problem.n % 16 != 0)) {
+    reject("{}: aiter-stacked is for the scales of experts with N a multiple of 16; use aiter", describe(problem));
+  }
+  if (!is_grouped(problem)) return;
+  if (problem.l != 1) reject("{}: a grouped product has L = 1; its experts take that place", describe(problem));
+  if (a_encoding_of(problem) == AEncoding::packed && problem.a_scale_layout != Layout::plain) {
+    reject("{}: a grouped product takes the scales of A in the layout plain, not {}", describe(problem),
+           name_of(problem.a_scale_layout));
+  }
+  if (problem.grouping == Grouping::masked) check_size(problem, 'M', problem.m, 0, kMaxRows / problem.experts);
+  if (!is_routed(problem)) return;
+  check_size(problem, 'M', problem.m, 0, kMaxTokens);
+  if (problem.a_dtype == DType::fp4 || problem.out_dtype != problem.a_dtype) {
+    reject("{}: a layer takes and gives one type, bf16 or fp16", describe(problem));
+  }
+  if (const int block = block_size(format_of(problem.op)); problem.n % block != 0) {
+    reject("{}: a layer's sizes must be multiples of {}, its block size", describe(problem), block);
+  }
+}
+
 }  // namespace
 
 void validate(const Problem& problem) {
-  name_of(problem.op);  // throws for what is no enumerator
+  name_of(problem.op);  // these throw for what is no enumerator
+  name_of(problem.grouping);
   check_sizes(problem);
   check_types(problem);
   check_layouts(problem);
+  check_activation(problem);
+  check_grouping(problem);
 }
 
 Problem canonical(Problem problem) {
@@ -92,6 +151,7 @@ Problem resolve_layouts(Problem problem, const Target* target) {
   const Layouts b = resolve_native({problem.b_layout, problem.b_scale_layout}, problem.n, problem.k, target);
   problem.b_layout = b.codes;
   problem.b_scale_layout = b.scales;
+  if (is_grouped(problem) && problem.a_scale_layout == Layout::native) problem.a_scale_layout = Layout::plain;
   problem.a_scale_layout = resolve_native({Layout::plain, problem.a_scale_layout}, problem.m, problem.k, target).scales;
   return problem;
 }
@@ -101,7 +161,20 @@ std::string shape_text(const Problem& problem) {
                      problem.l == 1 ? "" : fmt::format("x{}", problem.l));
 }
 
-std::string describe(const Problem& problem) { return fmt::format("{} {}", name_of(problem.op), shape_text(problem)); }
+std::string stored_op(const Problem& problem) {
+  const std::string_view op = name_of(problem.op);
+  if (is_grouped(problem)) return fmt::format("{}/{}", op, name_of(problem.grouping));
+  return problem.activation == Activation::none ? std::string(op) : fmt::format("{}/activated", op);
+}
+
+Op parse_stored_op(std::string_view text) { return parse_name<Op>(text.substr(0, text.find('/'))); }
+
+void check_stored_op(const Problem& problem, std::string_view text) {
+  if (text != stored_op(problem))
+    reject("its op is '{}', and its other fields are those of {}", excerpt(text), stored_op(problem));
+}
+
+std::string describe(const Problem& problem) { return fmt::format("{} {}", stored_op(problem), shape_text(problem)); }
 
 std::string fields_text(const Problem& problem) {
   std::string a(name_of(problem.a_dtype));

@@ -21,6 +21,9 @@ enum class AEncoding {
 inline constexpr std::int64_t kMaxRows = std::int64_t{1} << 30;
 inline constexpr std::int64_t kMaxDepth = std::int64_t{1} << 22;
 inline constexpr std::int64_t kMaxBatch = 65535;
+inline constexpr std::int64_t kMaxExperts = 1024;
+inline constexpr std::int64_t kMaxTopK = 16;
+inline constexpr std::int64_t kMaxTokens = std::int64_t{1} << 20;
 
 // The functions below name every enumerator, so that a new one fails to compile until it has its answer.
 
@@ -94,9 +97,44 @@ constexpr AEncoding a_encoding_of(const Problem& problem) {
   return is_unscaled(problem.a_dtype) ? AEncoding::quantised : AEncoding::packed;
 }
 
+constexpr bool is_gated(Activation activation) {
+  switch (activation) {
+    case Activation::silu:
+    case Activation::gpt_oss:
+    case Activation::gelu: return true;
+    case Activation::none:
+    case Activation::relu2: break;
+  }
+  return false;
+}
+
+constexpr std::int64_t output_columns(const Problem& problem) {
+  return is_gated(problem.activation) ? problem.n / 2 : problem.n;
+}
+
+// How many gate rows follow each other among `rows`, before as many up rows.
+constexpr std::int64_t gate_run(GateLayout layout, std::int64_t rows) {
+  switch (layout) {
+    case GateLayout::halves: break;
+    case GateLayout::interleaved: return 1;
+    case GateLayout::interleaved16: return 16;
+  }
+  return rows / 2;
+}
+
+// The gate row of an output. Its up row is `run` rows on.
+constexpr std::int64_t gate_row(std::int64_t output, std::int64_t run) { return output / run * 2 * run + output % run; }
+
+constexpr bool is_grouped(const Problem& problem) { return problem.grouping != Grouping::none; }
+
+// Whether it is one of a layer's two products, whose rows come from the ids of its tokens.
+constexpr bool is_routed(const Problem& problem) {
+  return problem.grouping == Grouping::moe_up || problem.grouping == Grouping::moe_down;
+}
+
 // With N = 1 and two FP4 operands the large one is A. Kernels stream their weights, so the operands trade places.
 constexpr bool is_swapped(const Problem& problem) {
-  return problem.n == 1 && a_encoding_of(problem) == AEncoding::packed;
+  return problem.n == 1 && a_encoding_of(problem) == AEncoding::packed && !is_grouped(problem);
 }
 
 inline Problem at_m(Problem problem, std::int64_t m) {
@@ -115,6 +153,14 @@ Problem resolve_layouts(Problem problem, const Target* target = nullptr);
 
 // "16x2112x7168", with "xL" for a batch.
 std::string shape_text(const Problem& problem);
+
+// The op as files name it. With a grouping or an activation it has a suffix, as in "mxfp4/moe-up" and
+// "nvfp4/activated", so that a release without those fields passes the entry over.
+std::string stored_op(const Problem& problem);
+
+// The op of such a name. Once the other fields are known, check_stored_op() judges the suffix.
+Op parse_stored_op(std::string_view text);
+void check_stored_op(const Problem& problem, std::string_view text);
 
 // "mxfp4 16x2112x7168"
 std::string describe(const Problem& problem);

@@ -11,13 +11,24 @@
 namespace fp4jit {
 namespace {
 
-using Row = std::vector<double>;
-
 // Rows of A that stay widened while the rows of B pass by.
 constexpr std::int64_t kBandRows = 32;
 
+struct Place {
+  std::int64_t band;  // counts on through the batches
+  std::int64_t n;
+  std::int64_t m;
+  std::size_t slot;
+
+  friend auto operator<=>(const Place&, const Place&) = default;
+};
+
+double slack(DType out_dtype, double want) { return ulp(out_dtype, want) + 0x1p-24 * std::abs(want); }
+
+}  // namespace
+
 void widen_fp4(const Fp4Shape& shape, const Bytes& codes, const Bytes& scales, std::int64_t batch, std::int64_t index,
-               Row& row) {
+               WideRow& row) {
   row.resize(shape.k);
   Fp4Row packed(shape);
   packed.read(shape, codes.data(), scales.data(), batch * shape.rows + index);
@@ -32,7 +43,7 @@ void widen_fp4(const Fp4Shape& shape, const Bytes& codes, const Bytes& scales, s
   }
 }
 
-void widen_a(const Operands& operands, std::int64_t batch, std::int64_t index, Row& row) {
+void widen_a(const Operands& operands, std::int64_t batch, std::int64_t index, WideRow& row) {
   Problem problem = operands.problem;
   if (a_encoding_of(problem) == AEncoding::packed) {
     widen_fp4(a_shape(problem), operands.a, operands.a_scale, batch, index, row);
@@ -52,7 +63,7 @@ void widen_a(const Operands& operands, std::int64_t batch, std::int64_t index, R
 }
 
 // Independent sums in vector registers; K is a multiple of 16.
-Expected dot(const Row& a, const Row& b) {
+Expected dot(const WideRow& a, const WideRow& b) {
   using Pair = double __attribute__((vector_size(16)));
   using PairBits = std::int64_t __attribute__((vector_size(16)));
   constexpr int kPairs = 4;
@@ -71,19 +82,6 @@ Expected dot(const Row& a, const Row& b) {
   const Pair magnitude = magnitudes[0] + magnitudes[1] + magnitudes[2] + magnitudes[3];
   return {sum[0] + sum[1], magnitude[0] + magnitude[1]};
 }
-
-struct Place {
-  std::int64_t band;  // counts on through the batches
-  std::int64_t n;
-  std::int64_t m;
-  std::size_t slot;
-
-  friend auto operator<=>(const Place&, const Place&) = default;
-};
-
-double slack(DType out_dtype, double want) { return ulp(out_dtype, want) + 0x1p-24 * std::abs(want); }
-
-}  // namespace
 
 std::vector<Expected> reference(const Operands& operands) {
   const Problem& problem = operands.problem;
@@ -105,20 +103,21 @@ std::vector<Expected> reference(const Operands& operands, std::span<const std::i
   std::sort(places.begin(), places.end());
 
   std::vector<Expected> results(outputs.size());
-  std::vector<Row> a_rows(kBandRows);
-  Row b_row;
+  std::vector<WideRow> a_rows(kBandRows);
+  WideRow b_row;
   Place previous{.band = -1};
   for (const Place& place : places) {
     const std::int64_t batch = place.band / bands;
-    if (place.band != previous.band) std::ranges::for_each(a_rows, [](Row& row) { row.clear(); });
+    if (place.band != previous.band) std::ranges::for_each(a_rows, [](WideRow& row) { row.clear(); });
     if (place.band != previous.band || place.n != previous.n) {
       widen_fp4(b_shape(problem), operands.b, operands.b_scale, batch, place.n, b_row);
     }
-    Row& a_row = a_rows[place.m % kBandRows];
+    WideRow& a_row = a_rows[place.m % kBandRows];
     if (a_row.empty()) widen_a(operands, batch, place.m, a_row);
     const Expected sums = dot(a_row, b_row);
     const double bias = operands.bias.empty() ? 0 : load_value(operands.bias_dtype, operands.bias.data(), place.n);
-    results[place.slot] = {operands.alpha * sums.value + bias, std::abs(operands.alpha) * sums.magnitude};
+    const double alpha = double{operands.alpha} * (operands.column_alpha.empty() ? 1 : operands.column_alpha[place.n]);
+    results[place.slot] = {alpha * sums.value + bias, std::abs(alpha) * sums.magnitude};
     previous = place;
   }
   return results;

@@ -20,6 +20,13 @@ struct Expected {
 std::vector<Expected> reference(const Operands& operands);
 std::vector<Expected> reference(const Operands& operands, std::span<const std::int64_t> outputs);
 
+// Its parts: a row of an FP4 tensor, a row of A as the product sees it, and their sums. Global scales are left out.
+using WideRow = std::vector<double>;
+void widen_fp4(const Fp4Shape& shape, const Bytes& codes, const Bytes& scales, std::int64_t batch, std::int64_t index,
+               WideRow& row);
+void widen_a(const Operands& operands, std::int64_t batch, std::int64_t index, WideRow& row);
+Expected dot(const WideRow& a, const WideRow& b);
+
 // The c of the error bound. It grows with K because matrix units truncate as they accumulate.
 constexpr double error_factor(std::int64_t k) { return 16 + static_cast<double>(k) / 8; }
 

@@ -76,9 +76,23 @@ void check_regions(std::initializer_list<Region> regions) {
   }
 }
 
-// An input's scales may lack the padding rows of their last batch.
-std::size_t input_scale_bytes(const Fp4Shape& shape) {
-  return scale_at(shape, shape.l - 1, 0, 0) + scale_bytes_read(shape.scale_layout, shape.rows, blocks_per_row(shape));
+void check_gate_layouts(const Fp4Shape& shape, const RepackOptions& options) {
+  if (name_of(options.gate_layout) == name_of(options.new_gate_layout)) return;
+  for (const GateLayout layout : {options.gate_layout, options.new_gate_layout}) {
+    const std::int64_t unit = 2 * gate_run(layout, 2);
+    if (shape.rows % unit != 0) {
+      reject("the gate layout {} needs a multiple of {} rows, not {}", name_of(layout), unit, shape.rows);
+    }
+  }
+}
+
+// The input's line that becomes this line of the output.
+std::int64_t line_before_repack(const Fp4Shape& shape, const RepackOptions& options, std::int64_t line) {
+  if (options.gate_layout == options.new_gate_layout) return line;
+  const std::int64_t row = line % shape.rows;
+  const std::int64_t from = gate_run(options.gate_layout, shape.rows);
+  const std::int64_t to = gate_run(options.new_gate_layout, shape.rows);
+  return line - row + gate_row(row / (2 * to) * to + row % to, from) + row / to % 2 * from;
 }
 
 void read_column_major(const Fp4Shape& shape, const void* scales, std::int64_t line, Bytes& row) {
@@ -89,10 +103,15 @@ void read_column_major(const Fp4Shape& shape, const void* scales, std::int64_t l
 
 }  // namespace
 
+std::size_t input_scale_bytes(const Fp4Shape& shape) {
+  return (shape.l - 1) * scale_matrix_bytes(shape) +
+         scale_bytes_read(shape.scale_layout, (shape.l - 1) * stacked_rows(shape) + shape.rows, blocks_per_row(shape));
+}
+
 std::int64_t scale_at(const Fp4Shape& shape, std::int64_t batch, std::int64_t row, std::int64_t block) {
   const Tiling& tiling = scale_tiling(shape.scale_layout);
-  return batch * scale_matrix_bytes(shape) + tiling.row_offset(row, blocks_per_row(shape)) +
-         tiling.column_offset(block);
+  return batch * scale_matrix_bytes(shape) +
+         tiling.row_offset(batch * stacked_rows(shape) + row, blocks_per_row(shape)) + tiling.column_offset(block);
 }
 
 void Fp4Row::read(const Fp4Shape& shape, const void* code_buffer, const void* scale_buffer, std::int64_t line) {
@@ -120,7 +139,11 @@ void Fp4Row::write(const Fp4Shape& shape, void* code_buffer, void* scale_buffer,
 }
 
 std::size_t code_buffer_bytes(const Fp4Shape& shape) { return code_matrix_bytes(resolved(shape)) * shape.l; }
-std::size_t scale_buffer_bytes(const Fp4Shape& shape) { return scale_matrix_bytes(resolved(shape)) * shape.l; }
+std::size_t scale_buffer_bytes(const Fp4Shape& shape) {
+  const Fp4Shape concrete = resolved(shape);
+  if (!is_stacked(concrete.scale_layout)) return scale_matrix_bytes(concrete) * shape.l;
+  return scale_bytes(concrete.scale_layout, shape.l * shape.rows, blocks_per_row(shape));
+}
 
 Quantisation check_quantise(const Fp4Shape& shape, const void* values, const void* codes, const void* scales,
                             const QuantiseOptions& options, const Target* target) {
@@ -164,6 +187,7 @@ Fp4Shape check_repack(const Fp4Shape& shape, const void* codes, const void* scal
   if (options.column_major_scales && shape.scale_layout != Layout::plain) {
     reject("only plain scales can be column-major, not {} ones", name_of(shape.scale_layout));
   }
+  check_gate_layouts(shape, options);
   const bool with_scales = scales != nullptr || new_scales != nullptr;
   const bool with_codes = codes != nullptr || new_codes != nullptr || !with_scales;
   const Fp4Shape to =
@@ -201,8 +225,9 @@ Fp4Shape repack(const Fp4Shape& shape, const void* codes, const void* scales, vo
   if (new_scales != nullptr) std::memset(new_scales, 0, scale_buffer_bytes(to));
   Fp4Row row(shape);
   for (std::int64_t line = 0; line < shape.l * shape.rows; ++line) {
-    row.read(shape, codes, options.column_major_scales ? nullptr : scales, line);
-    if (options.column_major_scales && scales != nullptr) read_column_major(shape, scales, line, row.scales);
+    const std::int64_t source = line_before_repack(shape, options, line);
+    row.read(shape, codes, options.column_major_scales ? nullptr : scales, source);
+    if (options.column_major_scales && scales != nullptr) read_column_major(shape, scales, source, row.scales);
     row.write(to, new_codes, new_scales, line);
   }
   return to;

@@ -19,11 +19,17 @@ constexpr Fp4Shape with_layouts(Fp4Shape shape, Layout layout, Layout scale_layo
   return shape;
 }
 
-// Of one batch, with all padding.
+// Of one batch, with all padding. Stacked scales have no bytes of one batch alone.
 constexpr std::int64_t code_matrix_bytes(const Fp4Shape& shape) { return shape.rows * (shape.k / 2); }
 inline std::int64_t scale_matrix_bytes(const Fp4Shape& shape) {
-  return scale_bytes(shape.scale_layout, shape.rows, blocks_per_row(shape));
+  return is_stacked(shape.scale_layout) ? 0 : scale_bytes(shape.scale_layout, shape.rows, blocks_per_row(shape));
 }
+
+// How many rows a batch's scales lie beyond those of the batch before, in one matrix. 0 unless they are stacked.
+inline std::int64_t stacked_rows(const Fp4Shape& shape) { return is_stacked(shape.scale_layout) ? shape.rows : 0; }
+
+// As far as kernels read: an input's scales may lack the padding rows of their last batch.
+std::size_t input_scale_bytes(const Fp4Shape& shape);
 
 // Where a block's scale lies in its buffer.
 std::int64_t scale_at(const Fp4Shape& shape, std::int64_t batch, std::int64_t row, std::int64_t block);

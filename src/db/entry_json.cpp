@@ -51,6 +51,7 @@ class Fields {
   }
 
   void read(std::string_view name, std::int64_t& value) { value = whole(name); }
+  void read(std::string_view name, Op& value) { value = parse_stored_op(text(name)); }
 
   template <typename Enum>
   void read(std::string_view name, Enum& value) {
@@ -68,7 +69,7 @@ class Fields {
   const Json& get(std::string_view name) {
     const auto found = object_.find(std::string(name));
     if (found == object_.end()) reject("it has no \"{}\"", name);
-    read_.emplace_back(name);
+    if (std::ranges::find(read_, name) == read_.end()) read_.emplace_back(name);
     return *found;
   }
 
@@ -86,6 +87,7 @@ Problem read_problem(Fields& fields) {
     if (field.always_stored || fields.has(field.name)) fields.read(field.name, field.of(problem));
   });
   validate(problem);
+  check_stored_op(problem, fields.text("op"));
   return canonical(problem);
 }
 
@@ -116,6 +118,7 @@ OrderedJson problem_object(const Problem& problem) {
       object[std::string(field.name)] = name_of(field.of(problem));
     }
   });
+  object["op"] = stored_op(problem);
   return object;
 }
 

@@ -17,6 +17,7 @@ namespace {
 constexpr std::int64_t kReachInM = 4;
 constexpr std::int64_t kReachInWeights = 2;
 // Outside this range M hardly changes the winner: one tile is part empty, or the chip is full many times over.
+// Experts share the rows, so for them every M is distinct.
 constexpr std::int64_t kLeastDistinctM = 8;
 constexpr std::int64_t kMostDistinctM = 4096;
 // A winner depends more on its weights' shape than on M, and little on layouts and types.
@@ -32,8 +33,11 @@ double doublings(std::int64_t a, std::int64_t b) {
 bool within(std::int64_t factor, std::int64_t a, std::int64_t b) { return a <= factor * b && b <= factor * a; }
 
 // Both distances are 0 for an exact entry, and nothing for one that is out of reach.
-std::optional<double> distance_in_m(std::int64_t wanted, std::int64_t stored) {
-  const auto distinct = [](std::int64_t m) { return std::clamp(m, kLeastDistinctM, kMostDistinctM); };
+std::optional<double> distance_in_m(const Problem& problem, std::int64_t stored) {
+  const std::int64_t wanted = problem.m;
+  const auto distinct = [&](std::int64_t m) {
+    return is_grouped(problem) ? std::max<std::int64_t>(m, 1) : std::clamp(m, kLeastDistinctM, kMostDistinctM);
+  };
   if (!within(kReachInM, distinct(wanted), distinct(stored))) return std::nullopt;
   // A tile tuned for more rows wastes some, while one tuned for fewer reads the weights again.
   const double among_equals = (doublings(wanted + 1, stored + 1) + (stored < wanted ? 1 : 0)) / 64;
@@ -45,6 +49,8 @@ std::optional<double> distance_in_the_rest(const Key& wanted, const Key& stored)
   const Problem& b = stored.problem;
   if (!within(kReachInWeights, a.n * a.l, b.n * b.l) || !within(kReachInWeights, a.k, b.k)) return std::nullopt;
   if (a_encoding_of(a) != a_encoding_of(b) || wanted.arch != stored.arch) return std::nullopt;
+  // Another layer's winners would add compiles to those of the heuristic.
+  if (is_grouped(a) && (a.n != b.n || a.k != b.k)) return std::nullopt;
 
   bool serves = true;
   int others = wanted.compute_units != stored.compute_units ? 1 : 0;
@@ -116,7 +122,7 @@ Choice Chooser::at(std::int64_t m) const {
   // Equal ranks keep the order of the databases.
   std::multimap<std::tuple<double, TimeSource, bool>, Match> in_reach;
   for (const Match& match : matches_) {
-    if (const auto far = distance_in_m(m, match.m)) {
+    if (const auto far = distance_in_m(problem, match.m)) {
       in_reach.emplace(std::tuple(match.distance + *far, match.source, match.other_card), match);
     }
   }

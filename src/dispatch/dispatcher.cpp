@@ -28,15 +28,7 @@ constexpr std::int64_t kWidestWarmUp = std::int64_t{1} << 20;
 }
 
 Workspace callers_workspace(const Kernel& kernel, std::int64_t m, const Arguments& arguments) {
-  const std::size_t needed = kernel.workspace_bytes(m);
-  if (arguments.workspace == nullptr || arguments.workspace_bytes < needed) {
-    reject("{}: the workspace has {} bytes, and the call needs {}; ask a plan for its workspace bytes, or pass none",
-           describe(at_m(kernel.problem(), m)), arguments.workspace == nullptr ? 0 : arguments.workspace_bytes, needed);
-  }
-  if (reinterpret_cast<std::uintptr_t>(arguments.workspace) % kWorkspaceAlignment != 0) {
-    reject("{}: the pointer workspace = {} is misaligned; it must be a multiple of {} bytes",
-           describe(at_m(kernel.problem(), m)), arguments.workspace, kWorkspaceAlignment);
-  }
+  check_workspace(kernel.problem(), m, arguments.workspace, arguments.workspace_bytes, kernel.workspace_bytes(m));
   return {.data = arguments.workspace, .zeroed = arguments.workspace_zeroed};
 }
 
@@ -49,24 +41,22 @@ Dispatcher::Dispatcher(const Options& options, std::shared_ptr<Device> device, s
       scratch_(*device_) {}
 
 void Dispatcher::gemm(const Problem& problem, const Arguments& arguments, Stream stream, GraphAllocator* allocator) {
-  const Route* route = routes_.find(problem);
-  const bool warm =
-      route != nullptr && route->revision.load(std::memory_order_acquire) == revision_.load(std::memory_order_relaxed);
-  if (!warm) validate(problem);
-  if (problem.m == 0) return;
-  if (warm) return launch(*route->kernel.load(std::memory_order_acquire), problem.m, arguments, stream, allocator);
-  gemm_cold(problem, arguments, stream, allocator);
+  const Kernel* kernel = warm_kernel(problem);
+  if (kernel == nullptr) [[unlikely]] {
+    validate(problem);
+    if (problem.m == 0) return;
+    check_arguments(problem, problem.m, arguments);  // before any compile
+    kernel = &cold_kernel(problem, stream);
+  }
+  launch(*kernel, problem.m, arguments, stream, allocator);
 }
 
-void Dispatcher::gemm_cold(const Problem& problem, const Arguments& arguments, Stream stream,
-                           GraphAllocator* allocator) {
-  // Before any compile.
-  check_arguments(problem, problem.m, arguments);
+const Kernel& Dispatcher::cold_kernel(const Problem& problem, Stream stream) {
   const Policy now = policy();
   const Served served = serve(*now.selector, problem, stream);
   const bool tuning_put_off = served.selection.miss && now.selector->tunes() && !may_tune(*now.selector, stream);
   if (!tuning_put_off) remember(now, problem, *served.kernel);
-  launch(*served.kernel, problem.m, arguments, stream, allocator);
+  return *served.kernel;
 }
 
 void Dispatcher::launch(const Kernel& kernel, std::int64_t m, const Arguments& arguments, Stream stream,
@@ -79,7 +69,8 @@ void Dispatcher::launch(const Kernel& kernel, std::int64_t m, const Arguments& a
   }
   if (!kernel.uses_workspace()) return kernel.launch(m, arguments, {}, stream);
   if (arguments.workspace == nullptr && arguments.workspace_bytes == 0) {
-    return scratch_.launch(kernel, m, arguments, stream, allocator);
+    const auto launches = [&](Workspace workspace) { kernel.launch(m, arguments, workspace, stream); };
+    return scratch_.launch({kernel.workspace_bytes(m), kernel.program().uses_counters(), launches}, stream, allocator);
   }
   kernel.launch(m, arguments, callers_workspace(kernel, m, arguments), stream);
 }
@@ -122,7 +113,7 @@ void Dispatcher::warm_up(const Problem& problem, std::int64_t first_m, Stream st
     for (const auto& [m, miss] : rows) {
       const Kernel& kernel = *load_or_substitute(selector, at_m(problem, m), {config}).kernel;
       if (!miss || misses_settled) remember(now, at_m(problem, m), kernel);
-      scratch_bytes[index] = std::max(scratch_bytes[index], kernel.workspace_bytes(m));
+      if (!is_routed(problem)) scratch_bytes[index] = std::max(scratch_bytes[index], kernel.workspace_bytes(m));
     }
   });
   scratch_.reserve(std::ranges::max(scratch_bytes), stream);

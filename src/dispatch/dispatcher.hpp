@@ -35,6 +35,11 @@ class Dispatcher {
 
   Tuned tune(const Problem& problem, const TuningOptions& options);
 
+  // The same for a layer, in layers.cpp.
+  void moe(const MoeProblem& problem, const MoeArguments& arguments, Stream stream, GraphAllocator* allocator);
+  void warm_up(const MoeProblem& problem, std::int64_t first_tokens, Stream stream);
+  Tuned tune(const MoeProblem& problem, const TuningOptions& options);
+
   // Later calls choose afresh, by these options and their databases. Kernels and scratch stay, since queued work, plans
   // and graphs use them. If it throws, nothing has changed.
   void reconfigure(const Options& options, const std::shared_ptr<Compiler>& compiler);
@@ -58,8 +63,16 @@ class Dispatcher {
     std::atomic<std::uint64_t> revision = 0;
   };
 
-  [[gnu::noinline]] void gemm_cold(const Problem& problem, const Arguments& arguments, Stream stream,
-                                   GraphAllocator* allocator);
+  // Null unless the problem has been served since the last tune() or reconfigure(). Then it is valid, and its M above
+  // 0.
+  [[nodiscard]] const Kernel* warm_kernel(const Problem& problem) const {
+    const Route* route = routes_.find(problem);
+    const bool warm = route != nullptr &&
+                      route->revision.load(std::memory_order_acquire) == revision_.load(std::memory_order_relaxed);
+    return warm ? route->kernel.load(std::memory_order_acquire) : nullptr;
+  }
+
+  [[gnu::noinline]] const Kernel& cold_kernel(const Problem& problem, Stream stream);
   Policy policy();
   bool may_tune(const Selector& selector, Stream stream);
   Served serve(Selector& selector, const Problem& problem, Stream stream);

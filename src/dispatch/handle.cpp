@@ -2,6 +2,8 @@
 #include "base/error.hpp"
 #include "core/problem.hpp"
 #include "dispatch/dispatcher.hpp"
+#include "dispatch/layers.hpp"
+#include "kernel/layer.hpp"
 
 namespace fp4jit {
 namespace {
@@ -104,6 +106,29 @@ Tuned Handle::tune(const Problem& problem, const TuningOptions& options) const {
 Explanation Handle::explain(const Problem& problem) const {
   validate(problem);
   return explanation_of(state_->selector()->select(problem));
+}
+
+void Handle::moe(const MoeProblem& problem, const MoeArguments& arguments, Stream stream) const {
+  state_->moe(problem, arguments, stream, nullptr);
+}
+
+void Handle::warm_up_moe(const MoeProblem& problem, std::int64_t first_tokens, Stream stream) const {
+  state_->warm_up(problem, first_tokens, stream);
+}
+
+Tuned Handle::tune_moe(const MoeProblem& problem, const TuningOptions& options) const {
+  return state_->tune(problem, options);
+}
+
+Explanation Handle::explain_moe(const MoeProblem& problem) const {
+  validate(problem);
+  const auto [up, down] = products_of(problem);
+  return joined_explanations(explain(up), explain(down));
+}
+
+std::size_t Handle::moe_workspace_bytes(const MoeProblem& problem) const {
+  validate(problem);
+  return carve_layer(products_of(problem), state_->device().info().target, nullptr).bytes;
 }
 
 const std::string& Handle::device() const { return state_->device().info().id; }

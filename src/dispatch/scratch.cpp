@@ -30,31 +30,28 @@ Scratch::~Scratch() {
   captures_->slots.clear();
 }
 
-[[gnu::flatten]] void Scratch::launch(const Kernel& kernel, std::int64_t m, const Arguments& arguments, Stream stream,
-                                      GraphAllocator* allocator) {
+[[gnu::flatten]] void Scratch::launch(const ScratchJob& job, Stream stream, GraphAllocator* allocator) {
   const Owner owner = device_.identify(stream);
-  if (owner.capturing()) return launch_captured(owner, kernel, m, arguments, stream, allocator);
-  launch_in(streams_[owner.stream], owner, kernel, m, arguments, stream, nullptr);
+  if (owner.capturing()) return launch_captured(owner, job, stream, allocator);
+  launch_in(streams_[owner.stream], owner, job, stream, nullptr);
 }
 
-void Scratch::launch_captured(const Owner& owner, const Kernel& kernel, std::int64_t m, const Arguments& arguments,
-                              Stream stream, GraphAllocator* allocator) {
-  void* const lent = allocator == nullptr ? nullptr : allocator->allocate(kernel.workspace_bytes(m));
-  if (lent != nullptr && !kernel.program().uses_counters()) return kernel.launch(m, arguments, {.data = lent}, stream);
-  launch_in(*captured_slot(owner, stream), owner, kernel, m, arguments, stream, lent);
+void Scratch::launch_captured(const Owner& owner, const ScratchJob& job, Stream stream, GraphAllocator* allocator) {
+  void* const lent = allocator == nullptr ? nullptr : allocator->allocate(job.bytes);
+  if (lent != nullptr && !job.uses_counters) return job.launch({.data = lent});
+  launch_in(*captured_slot(owner, stream), owner, job, stream, lent);
 }
 
 // Other nodes use lent memory between a call's replays, so the counters stay in the slot, where they remain zero.
-void Scratch::launch_in(Slot& slot, const Owner& owner, const Kernel& kernel, std::int64_t m,
-                        const Arguments& arguments, Stream stream, void* lent) {
+void Scratch::launch_in(Slot& slot, const Owner& owner, const ScratchJob& job, Stream stream, void* lent) {
   const std::lock_guard guard(slot.lock);
-  const std::size_t bytes = lent != nullptr ? kCounterBytes : kernel.workspace_bytes(m);
+  const std::size_t bytes = lent != nullptr ? kCounterBytes : job.bytes;
   if (bytes > slot.bytes()) grow(slot, bytes, owner, stream);
   // A launch that fails may leave the counters in any state.
   const bool zeroed = std::exchange(slot.zeroed, false);
   void* const own = slot.buffers.back().data();
-  kernel.launch(m, arguments, {.data = lent != nullptr ? lent : own, .zeroed = zeroed, .counters = own}, stream);
-  slot.zeroed = zeroed || kernel.program().uses_counters();
+  job.launch({.data = lent != nullptr ? lent : own, .zeroed = zeroed, .counters = own});
+  slot.zeroed = zeroed || job.uses_counters;
 }
 
 void Scratch::reserve(std::size_t bytes, Stream stream) {
@@ -86,7 +83,7 @@ void Scratch::grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream str
     slot.buffers.push_back(std::move(larger));
     slot.zeroed = true;
   } catch (const Error& error) {
-    fail(error.code(), "the call needs {} bytes of scratch: {}; pass memory of your own in Arguments::workspace", bytes,
+    fail(error.code(), "the call needs {} bytes of scratch: {}; pass memory of your own as the workspace", bytes,
          error.what());
   }
 }

@@ -27,6 +27,27 @@ class GraphAllocator {
   ~GraphAllocator() = default;
 };
 
+// The launches of one call. It refers to the function that makes them, since a warm call allocates nothing.
+class ScratchJob {
+ public:
+  template <typename Launches>
+  ScratchJob(std::size_t its_bytes, bool needs_counters, const Launches& launches)
+      : bytes(its_bytes),
+        uses_counters(needs_counters),
+        launches_(&launches),
+        call_([](const void* function, Workspace workspace) { (*static_cast<const Launches*>(function))(workspace); }) {
+  }
+
+  void launch(Workspace workspace) const { call_(launches_, workspace); }
+
+  std::size_t bytes;
+  bool uses_counters;
+
+ private:
+  const void* launches_;
+  void (*call_)(const void*, Workspace);
+};
+
 // Thread-safe.
 class Scratch {
  public:
@@ -36,8 +57,7 @@ class Scratch {
   ~Scratch();
 
   // Allocates only if the stream's workspace is too small. `allocator` may be null, and counts only under capture.
-  void launch(const Kernel& kernel, std::int64_t m, const Arguments& arguments, Stream stream,
-              GraphAllocator* allocator);
+  void launch(const ScratchJob& job, Stream stream, GraphAllocator* allocator);
 
   // Does nothing under capture, where a call that grows the workspace costs the replays nothing.
   void reserve(std::size_t bytes, Stream stream);
@@ -54,10 +74,9 @@ class Scratch {
   struct Captures;
 
   static std::uint64_t hash(const std::uint64_t& stream) { return hash_words({stream}); }
-  void launch_in(Slot& slot, const Owner& owner, const Kernel& kernel, std::int64_t m, const Arguments& arguments,
-                 Stream stream, void* lent);
-  [[gnu::noinline]] void launch_captured(const Owner& owner, const Kernel& kernel, std::int64_t m,
-                                         const Arguments& arguments, Stream stream, GraphAllocator* allocator);
+  void launch_in(Slot& slot, const Owner& owner, const ScratchJob& job, Stream stream, void* lent);
+  [[gnu::noinline]] void launch_captured(const Owner& owner, const ScratchJob& job, Stream stream,
+                                         GraphAllocator* allocator);
   std::shared_ptr<Slot> captured_slot(const Owner& owner, Stream stream);
   [[gnu::cold, gnu::noinline]] void grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream stream);
 

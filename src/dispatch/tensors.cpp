@@ -37,12 +37,15 @@ Function kernel_for(Dispatcher& dispatcher, const Conversion& conversion) {
 void convert(const Handle& handle, const Conversion& conversion, const Fp4Shape& shape, TensorArguments arguments,
              Stream stream) {
   if (shape.rows == 0) return;
-  const ScaleGrid grid = padded_scale_grid(conversion.output_scales, shape.rows, blocks_per_row(shape));
+  const std::int64_t earlier_rows = (shape.l - 1) * arguments.output.stacked_rows;
+  ScaleGrid grid = padded_scale_grid(conversion.output_scales, earlier_rows + shape.rows, blocks_per_row(shape));
+  grid.rows -= earlier_rows;
   if (grid.rows * grid.columns > std::int64_t{1} << 31) {
     fail(ErrorCode::unsupported, "a matrix of {} x {} has more than 2^31 blocks; convert its rows in parts", shape.rows,
          shape.k);
   }
   arguments.rows = static_cast<int>(shape.rows);
+  arguments.batches = static_cast<int>(shape.l);
   arguments.blocks = static_cast<int>(blocks_per_row(shape));
   arguments.padded_rows = static_cast<int>(grid.rows);
   arguments.padded_blocks = static_cast<int>(grid.columns);
@@ -117,7 +120,9 @@ Fp4Shape repack(const Handle& handle, const Fp4Shape& shape, const void* codes, 
           shape,
           {.input = fp4_buffers(shape, codes, scales),
            .output = fp4_buffers(to, new_codes, new_scales),
-           .column_major_scales = options.column_major_scales ? 1 : 0},
+           .column_major_scales = options.column_major_scales ? 1 : 0,
+           .input_gate_run = static_cast<int>(gate_run(options.gate_layout, shape.rows)),
+           .output_gate_run = static_cast<int>(gate_run(options.new_gate_layout, shape.rows))},
           stream);
   return to;
 }

@@ -27,13 +27,18 @@ CommonCall::CommonCall(const Problem& problem)
       a_scale_row_bytes_(a_scale_grid(problem).columns),
       b_row_bytes_(problem.k / 2),
       b_scale_bytes_(scale_bytes(problem.b_scale_layout, problem.n, scales_per_row(problem, format_of(problem.op)))),
-      c_row_bytes_(bytes_of(problem.out_dtype, problem.n)),
+      c_row_bytes_(bytes_of(problem.out_dtype, output_columns(problem))),
       n_(problem.n),
       batches_(problem.l),
       a_scale_padding_(a_scale_grid(problem).rows - 1),
-      takes_global_scale_(problem.op == Op::nvfp4 && a_encoding_of(problem) == AEncoding::quantised) {}
+      takes_global_scale_(problem.op == Op::nvfp4 && a_encoding_of(problem) == AEncoding::quantised),
+      is_grouped_(is_grouped(problem)) {}
 
 [[gnu::flatten]] bool CommonCall::matches(std::int64_t m, const Arguments& arguments) const {
+  if (is_grouped_ || arguments.limit != Arguments{}.limit ||
+      (address(arguments.column_alpha) | address(arguments.groups) | address(arguments.expert_alpha)) != 0) {
+    return false;
+  }
   // The stride of rows, or 0 if the matrix is no common one.
   const auto row_stride = [&](const Strides& given, std::int64_t row_bytes) -> std::int64_t {
     if (batches_ != 1 && (given.batch != kDense || given.scale_batch != kDense)) return 0;

@@ -27,6 +27,7 @@ class CommonCall {
   std::int64_t batches_;
   std::int64_t a_scale_padding_;  // the most rows that it can add
   bool takes_global_scale_;
+  bool is_grouped_;
 };
 
 }  // namespace fp4jit

@@ -11,7 +11,8 @@ inline unsigned char* kernel_pointer(const void* pointer) {
 }
 
 inline Fp4Buffers fp4_buffers(const Fp4Shape& shape, const void* codes, const void* scales) {
-  return {kernel_pointer(codes), kernel_pointer(scales), code_matrix_bytes(shape), scale_matrix_bytes(shape)};
+  return {kernel_pointer(codes), kernel_pointer(scales), code_matrix_bytes(shape), scale_matrix_bytes(shape),
+          static_cast<int>(stacked_rows(shape))};
 }
 
 }  // namespace fp4jit

@@ -4,42 +4,10 @@
 #include <utility>
 
 #include "codegen/generate.hpp"
-#include "kernel/strides.hpp"
+#include "kernel/bind.hpp"
 
 namespace fp4jit {
 namespace {
-
-// Kernels take the leading arguments as scalars, so the two structs must lie as that parameter list does.
-static_assert(sizeof(KernelArguments) == sizeof(LeadingArguments) + sizeof(TrailingArguments));
-
-const unsigned char* bytes(const void* pointer) { return static_cast<const unsigned char*>(pointer); }
-
-KernelArguments bind(const Problem& problem, std::int64_t m, const Arguments& arguments) {
-  const OperandStrides strides = resolve_strides(problem, m, arguments);
-  KernelArguments bound{};
-  bound.rows = static_cast<int>(m);
-  bound.batches = static_cast<int>(problem.l);
-  bound.a = bytes(arguments.a);
-  bound.a_scale = bytes(arguments.a_scale);
-  bound.a_row_stride = strides.a.row;
-  bound.a_batch_stride = strides.a.batch;
-  bound.a_scale_batch_stride = strides.a.scale_batch;
-  bound.b = bytes(arguments.b);
-  bound.b_scale = bytes(arguments.b_scale);
-  bound.b_row_stride = strides.b.row;
-  bound.b_batch_stride = strides.b.batch;
-  bound.b_scale_batch_stride = strides.b.scale_batch;
-  bound.c = static_cast<unsigned char*>(arguments.c);
-  bound.c_row_stride = strides.c.row;
-  bound.c_batch_stride = strides.c.batch;
-  bound.bias = bytes(arguments.bias);
-  bound.bias_dtype = static_cast<int>(arguments.bias_dtype);
-  bound.alpha = arguments.alpha;
-  bound.alpha_device = arguments.alpha_device;
-  bound.a_global_scale = arguments.a_global_scale;
-  bound.a_global_scale_device = arguments.a_global_scale_device;
-  return bound;
-}
 
 void swap_operands(KernelArguments& bound) {
   std::swap(bound.a, bound.b);
@@ -56,7 +24,7 @@ Kernel::Kernel(Device& device, const Problem& problem, const Config& config, std
       problem_(problem),
       config_(config),
       program_(program_of(problem, config, device.info().target)),
-      uses_workspace_(program_.uses_workspace()),
+      uses_workspace_(program_.uses_workspace() || is_grouped(problem)),
       common_call_(problem),
       module_(device.load(code_object)) {
   for (const Step& step : program_.steps)
@@ -66,6 +34,8 @@ Kernel::Kernel(Device& device, const Problem& problem, const Config& config, std
 [[gnu::flatten]] void Kernel::launch(std::int64_t m, const Arguments& arguments, Workspace workspace,
                                      Stream stream) const {
   if (m == 0) return;
+  if (is_grouped(problem_)) [[unlikely]]
+    return launch_alone(m, {.arguments = arguments}, workspace.data, stream);
   KernelArguments bound = bind(problem_, m, arguments);
   if (program_.swapped) swap_operands(bound);
   const TileCount count = program_.tiles_at(m);
@@ -76,25 +46,23 @@ Kernel::Kernel(Device& device, const Problem& problem, const Config& config, std
     if (program_.uses_counters() && !workspace.zeroed) device_->fill(bound.counters, 0, kCounterBytes, stream);
   }
 
-  TmaMatrices a{.data = bound.a,
-                .columns = problem_.k,
-                .rows = m,
-                .count = bound.a_batch_stride == 0 ? 1 : problem_.l,
-                .row_stride = bound.a_row_stride,
-                .stride = bound.a_batch_stride};
-  auto function = functions_.begin();
-  for (const Step& step : program_.steps) {
-    a.box_rows = step.tma_rows;
-    device_->launch({.function = *function++,
-                     .grid_x = static_cast<std::uint32_t>(std::min(step.groups.at(count), step.most_groups)),
-                     .grid_y = static_cast<std::uint32_t>(problem_.l),
-                     .threads = static_cast<std::uint32_t>(step.threads),
-                     .dynamic_shared_bytes = static_cast<std::uint32_t>(step.dynamic_shared_bytes),
-                     .dependent = step.dependent,
-                     .arguments = std::as_bytes(std::span(&bound, 1)),
-                     .tma = step.tma_rows != 0 ? &a : nullptr},
-                    stream);
-  }
+  const TmaMatrices a{.data = bound.a,
+                      .columns = problem_.k,
+                      .rows = m,
+                      .count = bound.a_batch_stride == 0 ? 1 : problem_.l,
+                      .row_stride = bound.a_row_stride,
+                      .stride = bound.a_batch_stride};
+  launch_steps(std::as_bytes(std::span(&bound, 1)), a, [&](const Step& step) { return step.groups.at(count); }, stream);
+}
+
+void Kernel::launch_alone(std::int64_t m, GroupedCall call, void* workspace, Stream stream) const {
+  carve_alone(problem_, m, device_->info().target, workspace, call);
+  launch_grouped(m, call, stream);
+}
+
+std::size_t Kernel::grouped_workspace_bytes(std::int64_t m) const {
+  GroupedCall call;
+  return carve_alone(problem_, m, device_->info().target, nullptr, call);
 }
 
 }  // namespace fp4jit

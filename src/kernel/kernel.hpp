@@ -7,10 +7,13 @@
 #include <span>
 #include <vector>
 
+#include <algorithm>
+
 #include "codegen/program.hpp"
 #include "core/config.hpp"
 #include "device/device.hpp"
 #include "kernel/common_call.hpp"
+#include "kernel/grouped_call.hpp"
 
 namespace fp4jit {
 
@@ -25,6 +28,9 @@ struct Workspace {
 // Allocates nothing unless it throws. The workspace fields are the dispatcher's to check.
 void check_arguments(const Problem& problem, std::int64_t m, const Arguments& arguments);
 
+// Throws unless a caller's workspace is aligned and holds the `needed` bytes.
+void check_workspace(const Problem& problem, std::int64_t m, const void* data, std::size_t bytes, std::size_t needed);
+
 class Kernel {
  public:
   // `code_object` is the compiled generate_source(problem, config, target). The device must outlive the kernel.
@@ -35,12 +41,39 @@ class Kernel {
   [[nodiscard]] const Program& program() const { return program_; }
   [[nodiscard]] const CommonCall& common_call() const { return common_call_; }
   [[nodiscard]] bool uses_workspace() const { return uses_workspace_; }
-  [[nodiscard]] std::size_t workspace_bytes(std::int64_t m) const { return program_.workspace_bytes(m, problem_.l); }
+  [[nodiscard]] std::size_t workspace_bytes(std::int64_t m) const {
+    return is_grouped(problem_) ? grouped_workspace_bytes(m) : program_.workspace_bytes(m, problem_.l);
+  }
 
   // Enqueues the product for checked arguments and any M at which the config is legal. Allocates nothing.
   void launch(std::int64_t m, const Arguments& arguments, Workspace workspace, Stream stream) const;
 
+  // The same for a grouped product and M > 0: with the memory that the call has, or with all of it from a workspace.
+  void launch_grouped(std::int64_t m, const GroupedCall& call, Stream stream) const;
+  [[gnu::noinline]] void launch_alone(std::int64_t m, GroupedCall call, void* workspace, Stream stream) const;
+
  private:
+  [[nodiscard, gnu::noinline]] std::size_t grouped_workspace_bytes(std::int64_t m) const;
+
+  // A step without workgroups is left out.
+  template <typename GroupsOf>
+  void launch_steps(std::span<const std::byte> arguments, TmaMatrices a, const GroupsOf& groups_of,
+                    Stream stream) const {
+    auto function = functions_.begin();
+    for (const Step& step : program_.steps) {
+      a.box_rows = step.tma_rows;
+      const Launch launch{.function = *function++,
+                          .grid_x = static_cast<std::uint32_t>(std::min(groups_of(step), step.most_groups)),
+                          .grid_y = static_cast<std::uint32_t>(problem_.l),
+                          .threads = static_cast<std::uint32_t>(step.threads),
+                          .dynamic_shared_bytes = static_cast<std::uint32_t>(step.dynamic_shared_bytes),
+                          .dependent = step.dependent,
+                          .arguments = arguments,
+                          .tma = step.tma_rows != 0 ? &a : nullptr};
+      if (launch.grid_x != 0) device_->launch(launch, stream);
+    }
+  }
+
   Device* device_;
   Problem problem_;
   Config config_;

@@ -40,7 +40,7 @@ inline OperandStrides resolve_strides(const Problem& problem, std::int64_t m, co
   }
   return {resolve(arguments.a_strides, m, bytes_of(problem.a_dtype, problem.k), a_scale_bytes),
           resolve(arguments.b_strides, problem.n, problem.k / 2, b_scale_bytes),
-          resolve(arguments.c_strides, m, bytes_of(problem.out_dtype, problem.n), 0)};
+          resolve(arguments.c_strides, m, bytes_of(problem.out_dtype, output_columns(problem)), 0)};
 }
 
 }  // namespace fp4jit

@@ -24,25 +24,38 @@ struct WorkloadOptions {
   std::optional<bool> reference_on_device;
 };
 
-class Workload {
+// Operands on a device, in copies that give the same result in the same place.
+class CheckedOperands {
+ public:
+  virtual ~CheckedOperands() = default;
+  [[nodiscard]] virtual int copies() const = 0;
+
+  // Fills the outputs with kOutputPoison. Call it before each run that is checked.
+  virtual void poison(Stream stream) const = 0;
+
+  // Waits for the stream, and says what is wrong with the outputs, if anything. `least_share` below 1 is for a run of
+  // only some tiles.
+  virtual std::optional<std::string> check(Stream stream, double least_share = 1.0) = 0;
+};
+
+// For a product with neither a grouping nor an activation.
+class Workload final : public CheckedOperands {
  public:
   // For a valid problem with M > 0. The device and the compiler must outlive the workload.
   Workload(Device& device, Compiler& compiler, const Problem& problem, const WorkloadOptions& options = {});
-  ~Workload();
+  ~Workload() override;
 
   [[nodiscard]] const Operands& operands() const;
-  [[nodiscard]] int copies() const;
+  [[nodiscard]] int copies() const override;
 
   // Dense, and without a workspace. `copy` wraps around. Every copy gives the same result in the same C.
   [[nodiscard]] Arguments arguments(int copy = 0) const;
 
-  // Fills C with kOutputPoison. Call it before each run that is checked.
-  void poison(Stream stream) const;
+  void poison(Stream stream) const override;
 
-  // Waits for the stream, and says what is wrong with C, if anything. The first check computes the reference.
-  // `least_share` below 1 is for a run of only some tiles: what it wrote is compared, and must include the first
-  // output, the last, and at least that share of all.
-  std::optional<std::string> check(Stream stream, double least_share = 1.0);
+  // The first check computes the reference. What a run of only some tiles wrote must include the first output, the
+  // last, and at least `least_share` of all.
+  std::optional<std::string> check(Stream stream, double least_share = 1.0) override;
 
  private:
   struct State;

@@ -57,10 +57,11 @@ class LocalRunner final : public TrialRunner {
       device_.fill(workspace_.data(), 0, kCounterBytes, rig_->stream());
     }
     const auto call = [this, &kernel](const Arguments& arguments, Stream stream) {
-      kernel.launch(problem_.m, arguments, {workspace_.data(), true}, stream);
+      if (!is_routed(problem_)) return kernel.launch(problem_.m, arguments, {workspace_.data(), true}, stream);
+      kernel.launch_alone(problem_.m, {.arguments = arguments, .routing = rig_->routing()}, workspace_.data(), stream);
     };
-    const Step& last = kernel.program().steps.back();
-    return {call, static_cast<int>(last.groups.per_tile), last.kernel};
+    const Step& product = kernel.program().product();
+    return {call, static_cast<int>(product.groups.per_tile), product.kernel};
   }
 
   Measurement guarded(const std::function<Measurement()>& trial) {

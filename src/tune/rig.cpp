@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
+#include "codegen/load.hpp"
 #include "core/problem.hpp"
 #include "device/sim_extension.hpp"
 #include "os/environment.hpp"
@@ -29,11 +30,30 @@ constexpr double kFullySimulated = 1 << 24;
 constexpr std::uint32_t kCheckedTiles = 12;
 
 double multiplications(const Problem& p) {
-  return static_cast<double>(p.l * p.m) * static_cast<double>(p.n) * static_cast<double>(p.k);
+  return expected_rows(p) * static_cast<double>(p.l * p.n) * static_cast<double>(p.k);
 }
 
-double fp4_bytes(const Problem& problem, std::int64_t rows) {
-  return static_cast<double>(problem.l * rows * problem.k) * (0.5 + 1.0 / block_size(format_of(problem.op)));
+bool is_sampled(const Problem& problem, const Device& device) {
+  return device.info().simulated && multiplications(problem) > kFullySimulated;
+}
+
+double arithmetic_us(const Problem& problem, const Target& target) {
+  return 2 * multiplications(problem) / (problem.op == Op::mxfp4 ? target.fp4_flops_per_us : target.flops_per_us);
+}
+
+double fp4_row_bytes(const Problem& problem) {
+  return static_cast<double>(problem.k) * (0.5 + 1.0 / block_size(format_of(problem.op)));
+}
+
+double weight_bytes(const Problem& problem) {
+  return expected_matrices(problem) * static_cast<double>(problem.n) * fp4_row_bytes(problem);
+}
+
+double input_bytes(const Problem& problem) {
+  const double rows = problem.grouping == Grouping::moe_up ? static_cast<double>(problem.m) : expected_rows(problem);
+  const bool packed = a_encoding_of(problem) == AEncoding::packed;
+  return static_cast<double>(problem.l) * rows *
+         (packed ? fp4_row_bytes(problem) : static_cast<double>(bytes_of(problem.a_dtype, problem.k)));
 }
 
 // A machine that is served from a bundle cannot build the reference kernel.
@@ -45,14 +65,15 @@ bool can_compile(Compiler& compiler, const Target& target) {
   }
 }
 
-WorkloadOptions workload_options(const Problem& problem, const DeviceInfo& device, Compiler& compiler) {
+WorkloadOptions rotation_of(const Problem& problem, const DeviceInfo& device) {
   // The simulator's caches are cold for every call.
   if (device.simulated) return {};
-  const auto weight_bytes = static_cast<std::int64_t>(fp4_bytes(problem, is_swapped(problem) ? problem.m : problem.n));
-  const std::int64_t bytes = std::max(kCachesOfWeights * device.target.cache_bytes, kLeastCopies * weight_bytes);
+  const auto streamed = static_cast<std::int64_t>(is_swapped(problem) ? input_bytes(problem) : weight_bytes(problem));
+  // Experts that overflow the cache many times need no copies, which could take gigabytes.
+  const std::int64_t bytes =
+      std::max(kCachesOfWeights * device.target.cache_bytes, is_grouped(problem) ? 0 : kLeastCopies * streamed);
   return {.rotation_bytes = static_cast<std::size_t>(bytes),
-          .max_copies = static_cast<int>(ceil_div(bytes, kSmallestColdWeightBytes)),
-          .reference_on_device = can_compile(compiler, device.target)};
+          .max_copies = static_cast<int>(ceil_div(bytes, kSmallestColdWeightBytes))};
 }
 
 // Holds for this thread until the end of the scope. A GPU ignores it.
@@ -84,48 +105,102 @@ bool left_out_workgroups(const sim::Extension& simulator) {
 }  // namespace
 
 Rig::Rig(Device& device, Compiler& compiler, const Problem& problem)
-    : device_(device),
-      problem_(problem),
-      stream_(device),
-      workload_(device, compiler, problem, workload_options(problem, device.info(), compiler)) {}
+    : device_(device), samples_(is_sampled(problem, device)), grouped_(is_grouped(problem)), stream_(device) {
+  WorkloadOptions options = rotation_of(problem, device.info());
+  if (grouped_ || problem.activation != Activation::none) {
+    workload_ =
+        std::make_unique<GroupedWorkload>(device, random_grouped_operands(problem, device.info().target, options.seed),
+                                          options.rotation_bytes, options.max_copies);
+    return;
+  }
+  if (!device.info().simulated) options.reference_on_device = can_compile(compiler, device.info().target);
+  workload_ = std::make_unique<Workload>(device, compiler, problem, options);
+}
+
+Rig::Rig(Device& device, const MoeProblem& layer)
+    : device_(device), samples_(is_sampled(products_of(layer).up, device)), grouped_(true), stream_(device) {
+  const auto [up, down] = products_of(layer);
+  const Target& target = device.info().target;
+  const WorkloadOptions options = rotation_of(up, device.info());
+  workload_ = std::make_unique<LayerWorkload>(device, random_grouped_operands(up, target, options.seed),
+                                              random_grouped_operands(down, target, options.seed + 1),
+                                              options.rotation_bytes, options.max_copies);
+}
+
+Routing Rig::routing() const {
+  const auto* grouped = dynamic_cast<const GroupedWorkload*>(workload_.get());
+  return grouped == nullptr ? Routing{} : grouped->routing();
+}
+
+Rig::Call Rig::call_of(const Contestant& contestant) const {
+  return [this, &contestant](int copy) {
+    const auto* grouped = dynamic_cast<const GroupedWorkload*>(workload_.get());
+    contestant.call(
+        grouped != nullptr ? grouped->arguments(copy) : dynamic_cast<const Workload&>(*workload_).arguments(copy),
+        stream());
+  };
+}
+
+Rig::Call Rig::call_of(const LayerCall& call) const {
+  return [this, &call](int copy) { call(dynamic_cast<const LayerWorkload&>(*workload_).arguments(copy), stream()); };
+}
 
 std::optional<std::string> Rig::check(const Contestant& contestant) {
-  const bool sampled = device_.info().simulated && multiplications(problem_) > kFullySimulated;
-  workload_.poison(stream());
+  workload_->poison(stream());
   {
-    const SamplingScope scope(device_, {.runs = sampled ? kCheckedTiles : 0,
+    const SamplingScope scope(device_, {.runs = samples_ ? kCheckedTiles : 0,
                                         .run_length = static_cast<std::uint32_t>(contestant.groups_per_tile),
                                         .kernel = contestant.kernel_name});
-    contestant.call(workload_.arguments(), stream());
+    call_of(contestant)(0);
   }
-  return workload_.check(stream(), sampled && left_out_workgroups(*device_.simulator()) ? 0 : 1);
+  // A grouped product may not be its call's last launch.
+  const bool partial = samples_ && (grouped_ || left_out_workgroups(*device_.simulator()));
+  return workload_->check(stream(), partial ? 0 : 1);
+}
+
+std::optional<std::string> Rig::check(const LayerCall& call) {
+  workload_->poison(stream());
+  call_of(call)(0);
+  return workload_->check(stream());
 }
 
 Measurement Rig::time(const Contestant& contestant, const TimingEffort& effort) {
-  if (device_.info().simulated) {
-    const SamplingScope scope(
-        device_,
-        {.runs = 1, .run_length = static_cast<std::uint32_t>(contestant.groups_per_tile), .timing_only = true});
-    return {.us = one_call_us(contestant)};
-  }
+  if (device_.info().simulated) return {.us = estimated_us(call_of(contestant), contestant.groups_per_tile)};
+  return measured(call_of(contestant), contestant.writes_product, effort);
+}
+
+Measurement Rig::time(const LayerCall& call, const TimingEffort& effort) {
+  if (device_.info().simulated) return {.us = estimated_us(call_of(call), 1)};
+  return measured(call_of(call), true, effort);
+}
+
+double Rig::estimated_us(const Call& call, int groups_per_tile) {
+  const SamplingScope scope(device_, {.runs = 1,
+                                      .run_length = static_cast<std::uint32_t>(groups_per_tile),
+                                      .kernel = grouped_ ? kProductKernel : nullptr,
+                                      .timing_only = true});
+  return one_call_us(call);
+}
+
+Measurement Rig::measured(const Call& call, bool checked, const TimingEffort& effort) {
   // Twice, because the host can be interrupted between the two events.
-  const double rough_us = std::min(one_call_us(contestant), one_call_us(contestant));
+  const double rough_us = std::min(one_call_us(call), one_call_us(call));
   if (rough_us > kHopelessAlone * effort.rival_us + kLaunchLatencyUs) return {.us = rough_us};
 
-  workload_.poison(stream());
-  const double us = replayed_us(contestant, calls_per_graph(workload_.copies(), rough_us), effort);
-  if (!contestant.writes_product) return {.us = us};
-  if (const auto fault = workload_.check(stream())) return {Outcome::wrong, 0, "after calls back to back, " + *fault};
+  workload_->poison(stream());
+  const double us = replayed_us(call, calls_per_graph(workload_->copies(), rough_us), effort);
+  if (!checked) return {.us = us};
+  if (const auto fault = workload_->check(stream())) return {Outcome::wrong, 0, "after calls back to back, " + *fault};
   return {.us = us};
 }
 
-double Rig::one_call_us(const Contestant& contestant) {
-  return device_.time_us(stream(), [&] { contestant.call(workload_.arguments(), stream()); });
+double Rig::one_call_us(const Call& call) {
+  return device_.time_us(stream(), [&] { call(0); });
 }
 
-double Rig::replayed_us(const Contestant& contestant, int calls, const TimingEffort& effort) {
+double Rig::replayed_us(const Call& call, int calls, const TimingEffort& effort) {
   const auto graph = device_.capture(stream(), [&] {
-    for (int call = 0; call < calls; ++call) contestant.call(workload_.arguments(call), stream());
+    for (int copy = 0; copy < calls; ++copy) call(copy);
   });
   // The first launch uploads the graph, and brings the clocks and the caches to their steady state.
   graph->launch(stream());
@@ -155,14 +230,17 @@ int calls_per_graph(int copies, double rough_us) {
 }
 
 double roofline_us(const Problem& problem, const Target& target) {
-  const AEncoding a_encoding = a_encoding_of(problem);
-  const double a_bytes = a_encoding == AEncoding::packed
-                             ? fp4_bytes(problem, problem.m)
-                             : static_cast<double>(bytes_of(problem.a_dtype, problem.l * problem.m * problem.k));
-  const auto c_bytes = static_cast<double>(bytes_of(problem.out_dtype, problem.l * problem.m * problem.n));
-  const double peak = problem.op == Op::mxfp4 ? target.fp4_flops_per_us : target.flops_per_us;
-  return std::max((a_bytes + fp4_bytes(problem, problem.n) + c_bytes) / target.bytes_per_us,
-                  2 * multiplications(problem) / peak);
+  const double outputs = expected_rows(problem) * static_cast<double>(problem.l * output_columns(problem));
+  const double bytes =
+      input_bytes(problem) + weight_bytes(problem) + outputs * static_cast<double>(bytes_of(problem.out_dtype, 1));
+  return std::max(bytes / target.bytes_per_us, arithmetic_us(problem, target));
+}
+
+// What passes between the products need never reach memory.
+double roofline_us(const MoeProblem& layer, const Target& target) {
+  const auto [up, down] = products_of(layer);
+  return std::max((2 * input_bytes(up) + weight_bytes(up) + weight_bytes(down)) / target.bytes_per_us,
+                  arithmetic_us(up, target) + arithmetic_us(down, target));
 }
 
 }  // namespace fp4jit

@@ -7,7 +7,7 @@
 
 #include "codegen/program.hpp"
 #include "device/owned_stream.hpp"
-#include "kernel/workload.hpp"
+#include "kernel/grouped_workload.hpp"
 #include "tune/trial.hpp"
 
 namespace fp4jit {
@@ -22,6 +22,9 @@ struct Contestant {
   bool writes_product = true;  // false for a floor, which has no result to check
 };
 
+// Enqueues a layer, as Contestant::call does a product.
+using LayerCall = std::function<void(const MoeArguments&, Stream)>;
+
 struct TimingEffort {
   int replays = 5;
   double rival_us = kNoRival;  // a contestant that is clearly slower is timed only roughly
@@ -32,9 +35,16 @@ class Rig {
  public:
   // For a valid problem with M > 0. The device and the compiler must outlive the rig.
   Rig(Device& device, Compiler& compiler, const Problem& problem);
+  Rig(Device& device, const MoeProblem& layer);
 
   [[nodiscard]] Stream stream() const { return stream_.get(); }
-  [[nodiscard]] Workload& workload() { return workload_; }
+  [[nodiscard]] CheckedOperands& workload() { return *workload_; }
+
+  // What a layer's product takes beside its Arguments. Nothing for other problems.
+  [[nodiscard]] Routing routing() const;
+
+  // Whether a check runs only some tiles, as the simulator's does for a large problem.
+  [[nodiscard]] bool samples() const { return samples_; }
 
   // Makes one call, and says what is wrong with its result, if anything. Device faults are thrown.
   std::optional<std::string> check(const Contestant& contestant);
@@ -42,18 +52,31 @@ class Rig {
   // Microseconds per call. On a GPU the result of the timed calls is checked too, which catches races between them.
   Measurement time(const Contestant& contestant, const TimingEffort& effort = {});
 
+  // The same for a layer's rig. This check runs every tile, so where samples() is true, check its products instead.
+  std::optional<std::string> check(const LayerCall& call);
+  Measurement time(const LayerCall& call, const TimingEffort& effort = {});
+
  private:
-  double one_call_us(const Contestant& contestant);
-  double replayed_us(const Contestant& contestant, int calls, const TimingEffort& effort);
+  // Enqueues one call on a copy of the operands.
+  using Call = std::function<void(int copy)>;
+
+  [[nodiscard]] Call call_of(const Contestant& contestant) const;
+  [[nodiscard]] Call call_of(const LayerCall& call) const;
+  double estimated_us(const Call& call, int groups_per_tile);
+  Measurement measured(const Call& call, bool checked, const TimingEffort& effort);
+  double one_call_us(const Call& call);
+  double replayed_us(const Call& call, int calls, const TimingEffort& effort);
 
   Device& device_;
-  Problem problem_;
+  bool samples_;
+  bool grouped_;
   OwnedStream stream_;
-  Workload workload_;
+  std::unique_ptr<CheckedOperands> workload_;
 };
 
 // A call cannot be faster than this: the longer of moving each operand once and of the arithmetic, at the chip's peak.
 double roofline_us(const Problem& problem, const Target& target);
+double roofline_us(const MoeProblem& layer, const Target& target);
 
 // How many calls one graph holds, given the copies of the weights and a rough time for one call.
 int calls_per_graph(int copies, double rough_us);

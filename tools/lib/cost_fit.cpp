@@ -34,7 +34,7 @@ constexpr double kPriorWeight = 0.1;
 // A contest with its variants' models.
 class Modelled {
  public:
-  explicit Modelled(const Contest& contest) : seen_(oriented(contest.problem)) {
+  explicit Modelled(const Contest& contest) : seen_(oriented(contest.problem, contest.target)) {
     for (const auto& [config, us] : contest.us) {
       const auto& family = dynamic_cast<const nvidia::NvidiaFamily&>(*find_family(config.family, contest.target));
       models_.push_back(family.cost_model({seen_, config, contest.target}));

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "codegen/cdna/cost.hpp"
+#include "codegen/spans.hpp"
 #include "core/layouts.hpp"
 #include "core/problem.hpp"
 
@@ -37,6 +38,13 @@ std::optional<std::string> why_partition_illegal(const Variant& variant) {
   }
   if (config.separate && a_encoding_of(problem) != AEncoding::quantised) {
     return "this problem does not quantise A; use quant=fused";
+  }
+  if (is_grouped(problem) && (config.split_k != 1 || config.extra(kXcdKnob.name) != 0)) {
+    return "the tiles of a grouped product are listed on the device; use split=1 and xcd=0";
+  }
+  if (breaks_scale_tiles(problem) && config.tile_n / config.waves_n % (2 * kFragmentRows) == 0) {
+    return fmt::format("these aiter scales are not in whole tiles, so a wave takes an odd multiple of {} rows",
+                       kFragmentRows);
   }
   if (config.extra(kXcdKnob.name) != 0 && config.split_k % kXcds == 0) {
     return fmt::format("with this split each of the {} XCDs already has its own part of K; use xcd=0", kXcds);
@@ -142,11 +150,13 @@ std::vector<Config> CdnaFamily::propose(const Problem& problem, const Target& ta
 
   Ranked best;
   for (const Config& tiling : tilings(problem)) {
+    if (!holds_whole_spans(problem, tiling.tile_n)) continue;
     Ranked ranked;
     for (const Config& config : settings_of(tiling, problem, target)) {
       if (why_illegal({problem, config, target})) continue;
+      const double cost = cost_us({problem, config, target});
       ranked.emplace_back(
-          std::min(cost_us({problem, config, target}), cost_us({problem, with(config, kXcdKnob), target})), config);
+          is_grouped(problem) ? cost : std::min(cost, cost_us({problem, with(config, kXcdKnob), target})), config);
     }
     keep_cheapest(ranked, kPerTiling);
     best.insert(best.end(), ranked.begin(), ranked.end());

@@ -24,6 +24,12 @@ constexpr double kPerColdInstruction = 1.6;
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 
+// Of a tile, without those that it only repeats.
+double rows_in_tile(const Variant& variant) {
+  if (is_grouped(variant.problem)) return expected_rows(variant.problem) / real(variant.tiles_m());
+  return real(std::min<std::int64_t>(variant.problem.m, variant.config.tile_m));
+}
+
 // The bytes of one round of one workgroup, as its compute unit fetches them.
 struct Traffic {
   double a;
@@ -37,7 +43,7 @@ Traffic traffic_of(const Variant& variant, const Partition& partition, const Pip
     const bool halves = side.packed && plain && config.tile_k == kStepK;
     return rows * config.tile_k * side.bytes_per_value() * (!halves ? 1 : pipeline.into_registers ? 1.5 : 2.5);
   };
-  const double rows = real(std::min<std::int64_t>(variant.problem.m, config.tile_m));
+  const double rows = rows_in_tile(variant);
   Traffic traffic{bytes(partition.a, rows, !config.separate),
                   bytes(partition.b, config.tile_n, variant.problem.b_layout == Layout::plain)};
   // Waves that load into registers touch a line several times, which works while the L1 holds all their fragments.
@@ -51,7 +57,8 @@ Traffic traffic_of(const Variant& variant, const Partition& partition, const Pip
 Traffic fetches_of(const Variant& variant) {
   constexpr double kXcds = 8;
   const double per_slice = kXcds / std::gcd(variant.config.split_k, 8);
-  const double rows = real(variant.tiles_m());
+  const double rows = is_grouped(variant.problem) ? real(variant.tiles_m()) / expected_matrices(variant.problem)
+                                                  : real(variant.tiles_m());
   const double columns = real(variant.tiles_n());
   if (variant.config.extra(kXcdKnob.name) != 0) {
     const double bands = std::ceil(rows / 4);
@@ -65,8 +72,8 @@ Traffic fetches_of(const Variant& variant) {
 // What the whole chip's memory system needs for the operands.
 double memory_cycles(const Variant& variant, const Partition& partition) {
   const Problem& problem = variant.problem;
-  const double a = real(problem.l * problem.m * problem.k) * partition.a.bytes_per_value();
-  const double b = real(problem.l * problem.n * problem.k) * partition.b.bytes_per_value();
+  const double a = expected_rows(problem) * real(problem.l * problem.k) * partition.a.bytes_per_value();
+  const double b = expected_matrices(problem) * real(problem.n * problem.k) * partition.b.bytes_per_value();
   const Traffic fetches = fetches_of(variant);
   const double padding =
       real(round_up(variant.workgroups(), variant.target.compute_units)) / real(variant.workgroups());
@@ -78,9 +85,10 @@ double memory_cycles(const Variant& variant, const Partition& partition) {
 double finish_cycles(const Variant& variant, const Partition& partition) {
   const Config& config = variant.config;
   const double slots = real(std::int64_t{partition.slots()} * partition.waves);
-  const bool from_registers = config.waves_k == 1 && config.split_k == 1;
+  const bool from_registers =
+      config.waves_k == 1 && config.split_k == 1 && variant.problem.activation == Activation::none;
   const double exchange = from_registers ? 12 * slots : 300 + (14 * slots) + (40 * slots / config.waves_k);
-  const double rows = real(std::min<std::int64_t>(variant.problem.m, config.tile_m));
+  const double rows = rows_in_tile(variant);
   return exchange + (config.split_k == 1 ? 0 : kHandOff + (0.3 * rows * config.tile_n * config.split_k));
 }
 
@@ -128,7 +136,8 @@ double rough_us(const Variant& variant, const Partition& partition, const Pipeli
   const double longest = std::max({compute, fetch, memory});
   const double body = longest + (0.12 * (compute + fetch + memory - longest));
   const double ends = turns * (kLatency + (round / 2) + (resident * finish_cycles(variant, partition)));
-  const double output = real(problem.l * bytes_of(problem.out_dtype, problem.m * problem.n)) / kFabricRate;
+  const double output =
+      expected_rows(problem) * real(bytes_of(problem.out_dtype, problem.l * output_columns(problem))) / kFabricRate;
   const double code = kPerColdInstruction * pipeline.unrolled_rounds * partition.steps * (2 * mfmas + others);
   const double prepare =
       config.separate ? kLaunch + (2 * kLatency) + (real(problem.l * problem.m * problem.k) * 2.5 / kMemoryRate) : 0;

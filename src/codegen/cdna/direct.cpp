@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "codegen/cdna/cdna_family.hpp"
+#include "core/problem.hpp"
 
 namespace fp4jit::cdna {
 namespace {
@@ -38,7 +39,8 @@ class Direct final : public CdnaFamily {
     const int stages = variant.config.stages;
     const int slabs = partition.a.slab_registers() + partition.b.slab_registers();
     // Legality must not depend on the run-time N of a swapped product, which has one row of FP4 activations.
-    const bool may_be_swapped = variant.problem.m == 1 && variant.problem.a_dtype == DType::fp4;
+    const bool may_be_swapped =
+        variant.problem.m == 1 && variant.problem.a_dtype == DType::fp4 && !is_grouped(variant.problem);
     const bool whole_fragments = !may_be_swapped && variant.problem.n % kFragmentRows == 0;
     const int addresses = 6 * (partition.a.fragments + (whole_fragments ? 1 : partition.b.fragments));
     const int looped = looped_rounds(partition, stages);
@@ -60,11 +62,12 @@ class Direct final : public CdnaFamily {
     constexpr std::array<std::array<int, 2>, 12> kWaves{
         {{1, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 6}, {1, 7}, {1, 8}, {1, 12}, {1, 14}, {1, 16}, {2, 4}, {4, 1}}};
     std::vector<Config> configs;
+    const std::int64_t rows = rows_of_one_matrix(problem);
     for (const int tile_m : {4, 6, 8, 16, 32, 64}) {
       // Low tiles spread a few long rows of 16-bit A over more compute units.
-      const bool spreads = problem.a_dtype != DType::fp4 && tile_m < problem.m && problem.m <= std::int64_t{4} * tile_m;
+      const bool spreads = problem.a_dtype != DType::fp4 && tile_m < rows && rows <= std::int64_t{4} * tile_m;
       if (tile_m < kFragmentRows && !spreads) continue;
-      if (tile_m >= 2 * round_up(problem.m, kFragmentRows)) break;
+      if (tile_m >= 2 * round_up(rows, kFragmentRows)) break;
       for (const int wave_n : {16, 32, 48, 64, 80, 96, 112, 128}) {
         for (const auto& [waves_n, waves_k] : kWaves) {
           for (const int steps : {1, 2}) {

@@ -30,6 +30,12 @@ Partition::Partition(const Variant& variant)
       waves(variant.config.waves()),
       ragged(variant.problem.k % (std::int64_t{variant.config.tile_k} * variant.config.split_k) != 0) {}
 
+bool breaks_scale_tiles(const Problem& problem) {
+  if (problem.b_scale_layout != Layout::aiter) return false;
+  const bool joins_halves = is_gated(problem.activation) && problem.gate_layout == GateLayout::halves;
+  return (is_grouped(problem) && problem.n % 32 != 0) || (joins_halves && problem.n % 64 != 0);
+}
+
 // The counts are read from the compiled code of kernels_templates/cdna/chunk.hip.
 Conversion conversion_of(const Variant& variant, const Partition& partition) {
   const Problem& problem = variant.problem;

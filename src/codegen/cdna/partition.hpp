@@ -41,6 +41,9 @@ struct Partition {
   [[nodiscard]] int sum_registers() const { return 4 * slots(); }
 };
 
+// Whether 32 neighbouring columns of a tile can lie in two tiles of the aiter scale layout.
+bool breaks_scale_tiles(const Problem& problem);
+
 // What turning slabs into MFMA operands takes, for one wave and step.
 struct Conversion {
   int instructions;

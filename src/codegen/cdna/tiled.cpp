@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "codegen/cdna/cdna_family.hpp"
+#include "core/problem.hpp"
 
 namespace fp4jit::cdna {
 namespace {
@@ -44,6 +45,13 @@ Stage stage_of(const Variant& variant, const Partition& partition) {
   return stage;
 }
 
+// A tile has rows from all over a matrix where it joins the halves of the weights, or gathers the scales of A.
+bool reaches_too_far(const Problem& problem) {
+  constexpr std::int64_t kReach = std::int64_t{1} << 32;
+  if (is_gated(problem.activation) && problem.n * problem.k / 2 >= kReach) return true;
+  return problem.grouping == Grouping::moe_up && problem.m * problem.topk * problem.k / 32 >= kReach;
+}
+
 class Tiled final : public CdnaFamily {
  public:
   [[nodiscard]] std::string_view name() const override { return "tiled"; }
@@ -60,6 +68,8 @@ class Tiled final : public CdnaFamily {
     if (variant.problem.k % 32 != 0) return "its 16-byte copies need K to be a multiple of 32; use the family direct";
     if (config.tile_m < kFragmentRows)
       return fmt::format("a tile of fewer than {} rows needs the family direct", kFragmentRows);
+    if (breaks_scale_tiles(variant.problem)) return "these aiter scales are not in whole tiles; use the family direct";
+    if (reaches_too_far(variant.problem)) return "its copies reach 2^32 bytes at most; use the family direct";
     if (!std::has_single_bit(static_cast<unsigned>(config.tile_k))) return "the tile's K must be a power of two";
     for (const Side& side : {partition.a, partition.b}) {
       if (side.packed && side.scale_layout == Layout::aiter && side.rows % kUnitRows != 0) {
@@ -109,7 +119,7 @@ class Tiled final : public CdnaFamily {
         {{2, 2, 1}, {1, 4, 1}, {4, 1, 1}, {2, 4, 1}, {4, 2, 1}, {1, 8, 1}, {2, 2, 2}, {2, 1, 2}, {1, 1, 4}, {1, 2, 4}}};
     std::vector<Config> configs;
     for (const int tile_m : {16, 32, 64, 128, 192, 256}) {
-      if (tile_m > kUnitRows && tile_m >= 2 * problem.m) break;
+      if (tile_m > kUnitRows && tile_m >= 2 * rows_of_one_matrix(problem)) break;
       for (const int tile_n : {32, 64, 96, 128, 192, 256}) {
         if (tile_n > kUnitRows && tile_n >= 2 * problem.n) break;
         for (const auto& [waves_m, waves_n, waves_k] : kWaves) {

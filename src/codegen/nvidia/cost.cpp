@@ -34,9 +34,10 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
       engine_(engine),
       geometry_(variant),
       overlap_(variant.config.extra(kOverlapKnob.name)),
-      tma_(uses_tma(variant.config)),
+      tma_(uses_tma(variant.config) || gathers(variant.config)),
       copied_(is_copied(variant.config)),
       many_tiles_(takes_many_tiles(variant.config)),
+      matrices_(expected_matrices(variant.problem)),
       room_(std::max(room_for(variant, geometry_, engine), 1.0)),
       turns_(real(ceil_div(geometry_.slice_steps, variant.config.waves_k))),
       jobs_(geometry_.slice_steps * variant.config.tile_m / 8.0) {
@@ -130,8 +131,9 @@ double CostModel::memory(const Prices& prices) const {
   // holds copies of the other half.
   const double a_bytes = real(problem.l * problem.m * problem.k * 2);
   const double evicted = sharers_ == 0 ? 0 : std::max(1 - real(target.cache_bytes) / 2 / a_bytes, 0.0);
-  const double bytes = real(problem.l * problem.n * problem.k) * bytes_per_value * prices.memory_share +
-                       real(bytes_of(problem.out_dtype, problem.l * problem.m * problem.n)) * prices.output_share +
+  const double bytes = matrices_ * real(problem.n * problem.k) * bytes_per_value * prices.memory_share +
+                       expected_rows(problem) * real(bytes_of(problem.out_dtype, problem.l * output_columns(problem))) *
+                           prices.output_share +
                        evicted * images * 1024 * busy_units * prices.evicted_share;
   return std::max({bytes * 1000 / target.bytes_per_us, weights * prices.unit_kilobyte + images * prices.cached_kilobyte,
                    (weights + image_kilobytes()) * busy_units * prices.chip_kilobyte});

@@ -45,6 +45,7 @@ class CostModel {
   bool tma_;
   bool copied_;
   bool many_tiles_;
+  double matrices_;     // of weights
   double sharers_ = 0;  // of a tile that stream-K deals out
   double groups_;       // the workgroups of the busiest multiprocessor
   double resident_;     // of those, at a time

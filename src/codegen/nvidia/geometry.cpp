@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "codegen/spans.hpp"
 #include "core/problem.hpp"
 
 namespace fp4jit::nvidia {
@@ -25,6 +26,12 @@ int group_bytes_of(const Problem& problem) {
 // there must be few.
 bool can_exchange(int token_groups, int parts) { return parts <= 8 && token_groups % parts == 0; }
 
+// An activation that needs other lanes' sums takes them from shared memory.
+bool can_store_from_registers(const Problem& problem) {
+  if (problem.activation == Activation::none) return true;
+  return is_gated(problem.activation) && problem.gate_layout == GateLayout::interleaved && !requantises(problem);
+}
+
 int planes_of(const Problem& problem) {
   return problem.op == Op::mxfp4_w4a16 && problem.a_dtype == DType::fp16 ? 2 : 1;
 }
@@ -41,8 +48,8 @@ Geometry::Geometry(const Variant& variant)
       token_groups(divide_up(variant.config.tile_m, 8)),
       planes(planes_of(variant.problem)),
       cluster_size(variant.config.extra(kClusterKnob.name) != 0 ? variant.config.split_k : 1),
-      natural_order(uses_tma(variant.config) || variant.problem.b_layout == Layout::sm90_v1),
-      exchanges(variant.config.split_k == cluster_size &&
+      natural_order(uses_tma(variant.config) || gathers(variant.config) || variant.problem.b_layout == Layout::sm90_v1),
+      exchanges(variant.config.split_k == cluster_size && can_store_from_registers(variant.problem) &&
                 can_exchange(token_groups, cluster_size * variant.config.waves_k)),
       image_bytes(std::int64_t{planes} * variant.config.tile_m * kStepK * 2),
       group_bytes(group_bytes_of(variant.problem)),
@@ -76,6 +83,8 @@ std::optional<std::string> why_geometry_illegal(const Variant& variant) {
   if ((cluster && !features.clusters) || (config.extra(kOverlapKnob.name) != 0 && !features.dependent_launch)) {
     return "cluster and overlap need sm_90 or later";
   }
+  if (is_grouped(variant.problem) && config.split_k > 1 && !cluster)
+    return "a grouped product splits K only in a cluster";
   if (cluster && (config.split_k < 2 || config.split_k > kMaxCluster)) {
     return fmt::format("a cluster holds the slices of one tile, so split must be from 2 to {}", kMaxCluster);
   }
@@ -86,6 +95,12 @@ std::optional<std::string> why_geometry_illegal(const Variant& variant) {
   const Geometry geometry(variant);
   if (config.split_k > geometry.steps) {
     return fmt::format("K has {} steps of {}, too few for split={}", geometry.steps, kStepK, config.split_k);
+  }
+  if (variant.problem.activation != Activation::none && !geometry.exchanges) {
+    if (takes_many_tiles(config)) return "this activation is applied in shared memory, so a workgroup takes one tile";
+    if (config.tile_n / span_columns(variant.problem) * geometry.token_groups % geometry.cluster_size != 0) {
+      return "its activation needs each workgroup of a cluster to finish whole blocks; split less";
+    }
   }
   if (geometry.shared_bytes > variant.target.shared_bytes) {
     return fmt::format("it needs {} bytes of shared memory, and a workgroup has {}; lower tile K or stages",
@@ -136,6 +151,7 @@ void emit_geometry(const Variant& variant, SourceBuilder& source) {
       .constant("kTokenGroups", geometry.token_groups)
       .constant("kPlanes", geometry.planes)
       .constant("kNaturalOrder", geometry.natural_order)
+      .constant("kCopiesRows", gathers(variant.config))
       .constant("kHeldSteps", geometry.held_steps)
       .constant("kImageBytes", static_cast<int>(geometry.image_bytes))
       .constant("kGroupBytes", geometry.group_bytes)

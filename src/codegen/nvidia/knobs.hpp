@@ -9,15 +9,17 @@ inline constexpr ExtraKnob kClusterKnob{"cluster", 1};
 inline constexpr ExtraKnob kOverlapKnob{"overlap", 3};
 inline constexpr ExtraKnob kPersistentKnob{"persistent", 1};
 inline constexpr ExtraKnob kTmaKnob{"tma", 1};
+inline constexpr ExtraKnob kGatherKnob{"gather", 1};
 inline constexpr ExtraKnob kFeedersKnob{"feeders", 1};
 inline constexpr ExtraKnob kStreamKKnob{"streamk", 1024};
 
 inline bool uses_tma(const Config& config) { return config.extra(kTmaKnob.name) != 0; }
+inline bool gathers(const Config& config) { return config.extra(kGatherKnob.name) != 0; }
 inline bool is_persistent(const Config& config) { return config.extra(kPersistentKnob.name) != 0; }
 // The workgroups that share a row of tiles under stream-K, or 0.
 inline int stream_groups(const Config& config) { return config.extra(kStreamKKnob.name); }
 inline bool takes_many_tiles(const Config& config) { return is_persistent(config) || stream_groups(config) != 0; }
-// TMA fills the ring, with A or with prepared images, and the feeders convert nothing.
-inline bool is_copied(const Config& config) { return config.separate || uses_tma(config); }
+// Copies fill the ring, with A or with prepared images, and the feeders convert nothing.
+inline bool is_copied(const Config& config) { return config.separate || uses_tma(config) || gathers(config); }
 
 }  // namespace fp4jit::nvidia

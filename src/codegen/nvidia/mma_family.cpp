@@ -8,6 +8,7 @@
 #include "codegen/nvidia/geometry.hpp"
 #include "codegen/nvidia/nvidia_family.hpp"
 #include "codegen/nvidia/shortlist.hpp"
+#include "core/problem.hpp"
 
 namespace fp4jit::nvidia {
 namespace {
@@ -18,8 +19,9 @@ constexpr int kMaxRowGroups = 4;
 // Accumulators, then each row group's codes, operands and addresses.
 int registers_needed(const Geometry& geometry) { return geometry.row_groups * (4 * geometry.token_groups + 26) + 30; }
 
-std::vector<int> tile_heights(std::int64_t m) {
-  const auto rows = static_cast<std::uint64_t>(std::min<std::int64_t>(m, kMaxTileM));
+std::vector<int> tile_heights(const Problem& problem) {
+  if (is_grouped(problem)) return grouped_heights(problem, {1, 2, 4, 8, 16, 24, 32, 40, 48, 64});
+  const auto rows = static_cast<std::uint64_t>(std::min<std::int64_t>(problem.m, kMaxTileM));
   const int whole = static_cast<int>(rows <= 8 ? std::bit_ceil(rows) : round_up(static_cast<std::int64_t>(rows), 8));
   std::vector<int> heights{whole};
   for (const int parts : {2, 3, 4}) {
@@ -76,7 +78,7 @@ class MmaFamily final : public NvidiaFamily {
     std::vector<Config> configs;
     const std::int64_t steps = ceil_div(problem.k, kStepK);
     Config config{.family = std::string(name())};
-    for (const int tile_m : tile_heights(problem.m)) {
+    for (const int tile_m : tile_heights(problem)) {
       config.tile_m = tile_m;
       for (const int waves_n : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 14, 16}) {
         config.waves_n = waves_n;

@@ -4,8 +4,26 @@
 #include <utility>
 
 #include "codegen/nvidia/knobs.hpp"
+#include "codegen/spans.hpp"
 
 namespace fp4jit::nvidia {
+
+std::vector<int> grouped_heights(const Problem& problem, const std::vector<int>& legal) {
+  constexpr std::size_t kHeights = 5;
+  // Widening a tile's weights takes about as long as multiplying them by this many rows.
+  constexpr int kRowsPerWidening = 40;
+  std::vector<std::pair<std::int64_t, int>> ranked;
+  for (const int height : legal) {
+    ranked.emplace_back(expected_row_tiles(problem, height) * (height + kRowsPerWidening), height);
+    if (height >= rows_of_one_matrix(problem)) break;
+  }
+  std::ranges::sort(ranked);
+  std::vector<int> heights;
+  for (const auto& [work, height] : ranked) {
+    if (heights.size() < kHeights && work <= 2 * ranked.front().first) heights.push_back(height);
+  }
+  return heights;
+}
 
 void set_split(Config& config, int split, const Target& target) {
   config.split_k = split;
@@ -22,6 +40,7 @@ std::vector<Config> shortlist(const Family& family, const Problem& problem, cons
   for (std::size_t index = 0; index < configs.size(); ++index) {
     configs[index].set_extra(kOverlapKnob.name, overlaps ? 2 : 0);
     const Variant variant{problem, configs[index], target};
+    if (!holds_whole_spans(problem, configs[index].tile_n)) continue;
     if (!family.why_illegal(variant)) ranked.emplace_back(family.cost_us(variant), index);
   }
   std::ranges::sort(ranked);

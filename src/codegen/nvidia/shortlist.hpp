@@ -7,6 +7,9 @@
 
 namespace fp4jit::nvidia {
 
+// Of these rising tile heights, those that suit the rows of a grouped product's experts best.
+std::vector<int> grouped_heights(const Problem& problem, const std::vector<int>& legal);
+
 // Sets split-K, through a cluster where the card has them.
 void set_split(Config& config, int split, const Target& target);
 

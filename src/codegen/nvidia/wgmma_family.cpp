@@ -38,7 +38,9 @@ int registers_needed(const Variant& variant) {
 }
 
 // A feeder converts A, or only starts copies, and runs the scheduler where the workgroup takes many tiles.
-int feeder_registers(const Config& config) { return !is_copied(config) ? 56 : takes_many_tiles(config) ? 40 : 24; }
+int feeder_registers(const Config& config) {
+  return !is_copied(config) ? 56 : takes_many_tiles(config) || gathers(config) ? 40 : 24;
+}
 
 // Feeders hand their spare registers to the math warps where those need them.
 Registers share_registers(const Variant& variant) {
@@ -77,6 +79,11 @@ std::optional<std::string> why_ring_illegal(const Variant& variant) {
 std::optional<std::string> why_feeding_illegal(const Variant& variant) {
   const Config& config = variant.config;
   if (is_copied(config) && config.extra(kFeedersKnob.name) != 0) return "feeders is for quant=fused without tma";
+  const bool scattered = variant.problem.grouping == Grouping::moe_up;
+  if (uses_tma(config) && scattered) return "tma cannot gather a layer's tokens; use gather";
+  if (gathers(config) && !(scattered && takes_a_as_it_is(variant.problem))) {
+    return "gather is for a layer's first product, and brings A as it is, so MXFP4 needs bf16 for it";
+  }
   if (uses_tma(config) && (!takes_a_as_it_is(variant.problem) || config.separate)) {
     return "tma brings A as it is, so it needs quant=fused and a w4a16 op, with bf16 beside MXFP4";
   }
@@ -87,10 +94,11 @@ std::optional<std::string> why_schedule_illegal(const Variant& variant) {
   const Config& config = variant.config;
   if (!takes_many_tiles(config)) return std::nullopt;
   if (!is_copied(config) || config.split_k != 1 || config.waves_k != 1) {
-    return fmt::format("{} needs tma or quant=separate, and no other split of K",
+    return fmt::format("{} needs tma, gather or quant=separate, and no other split of K",
                        is_persistent(config) ? "persistent" : "streamk");
   }
   if (stream_groups(config) == 0) return std::nullopt;
+  if (is_grouped(variant.problem)) return "streamk is not for grouped products; use persistent";
   if (is_persistent(config)) return "streamk takes the place of persistent; use one of them";
   if (const std::int64_t steps = variant.tiles_n() * Geometry(variant).steps; steps < stream_groups(config)) {
     return fmt::format("a row of tiles has {} steps, too few for streamk={}", steps, stream_groups(config));
@@ -120,15 +128,16 @@ class WgmmaFamily final : public NvidiaFamily {
     return target.features.wgmma && target.features.tma;
   }
   [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override {
-    static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob,    kFeedersKnob,
-                                       kTmaKnob,     kPersistentKnob, kStreamKKnob};
+    static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob,    kFeedersKnob, kTmaKnob,
+                                       kGatherKnob,  kPersistentKnob, kStreamKKnob};
     return kKnobs;
   }
   [[nodiscard]] std::vector<Config> examples() const override {
     return {parse_config("wgmma:tile=24x64x768,waves=1x4x2,stages=2,split=2,cluster=1,feeders=1"),
             parse_config("wgmma:tile=128x128x384,waves=1x8x1,stages=2,split=4,quant=separate,overlap=2"),
             parse_config("wgmma:tile=256x128x384,waves=1x8x1,stages=2,overlap=1,persistent=1,tma=1"),
-            parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,streamk=13,tma=1")};
+            parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,streamk=13,tma=1"),
+            parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,gather=1")};
   }
 
   [[nodiscard]] std::optional<std::string> why_illegal(const Variant& variant) const override {

@@ -4,6 +4,7 @@
 
 #include "codegen/nvidia/geometry.hpp"
 #include "codegen/nvidia/shortlist.hpp"
+#include "core/problem.hpp"
 
 namespace fp4jit::nvidia {
 namespace {
@@ -12,7 +13,16 @@ namespace {
 constexpr int kPrepareSharedBytes = kPrepareTokens * kStepK * 2 + 1024;
 
 // For each useful number of row tiles, the least height that needs no more.
-std::vector<int> tile_heights(std::int64_t m) {
+std::vector<int> tile_heights(const Problem& problem) {
+  if (is_grouped(problem)) {
+    // Registers allow only lower tiles where those are wide, so both kinds get their turn.
+    std::vector<int> heights =
+        grouped_heights(problem, {8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 112, 128, 136, 144});
+    if (rows_of_one_matrix(problem) <= 144) return heights;
+    std::ranges::copy(grouped_heights(problem, {152, 160, 176, 192, 208, 232, 256}), std::back_inserter(heights));
+    return heights;
+  }
+  const std::int64_t m = problem.m;
   std::vector<int> heights;
   std::int64_t last_count = 0;
   for (const int height : {8, 16, 24, 32, 48, 56, 64, 88, 96, 104, 128, 160, 176, 192, 208, 232, 256}) {
@@ -30,11 +40,13 @@ void add_depths(Config config, const Problem& problem, const Target& target, std
   const std::int64_t turns = ceil_div(ceil_div(ceil_div(problem.k, kStepK), config.split_k), config.waves_k);
   // Beyond this a ring hides no more latency.
   const std::int64_t longest_ring = std::min(1024 / config.tile_m, kMaxRingSteps);
+  // The ring of a workgroup that takes many tiles runs on into the next.
+  const std::int64_t ring_turns = is_persistent(config) ? std::max<std::int64_t>(turns, 4) : turns;
   const std::int64_t room = target.shared_bytes - (config.separate ? kPrepareSharedBytes : 0);
   for (const int stages : {2, 3, 4}) {
     if (stages > 2 && stages > turns) continue;
     config.stages = static_cast<int>(std::min<std::int64_t>(stages, turns));
-    for (std::int64_t held = std::min(turns, longest_ring / config.waves_k); held > 0; --held) {
+    for (std::int64_t held = std::min(ring_turns, longest_ring / config.waves_k); held > 0; --held) {
       config.tile_k = static_cast<int>(held) * config.waves_k * kStepK;
       if (Geometry({problem, config, target}).shared_bytes <= room) break;
     }
@@ -57,7 +69,7 @@ void add_schedules(Config config, const Problem& problem, const Target& target, 
   const Variant variant{problem, config, target};
   const std::int64_t rows = variant.tiles_m() * problem.l;
   const std::int64_t sharing = std::min(target.compute_units / rows, kMostSharers * variant.tiles_n());
-  if (rows <= kMostStreamedRows && sharing > 1 && variant.tiles_n() % sharing != 0) {
+  if (!is_grouped(problem) && rows <= kMostStreamedRows && sharing > 1 && variant.tiles_n() % sharing != 0) {
     Config streamed = config;
     streamed.set_extra(kStreamKKnob.name, static_cast<int>(sharing));
     add_depths(streamed, problem, target, configs);
@@ -75,11 +87,12 @@ void add_feeders(const Config& config, const Problem& problem, const Target& tar
   };
   add_depths(config, problem, target, configs);
   if (takes_a_as_it_is(problem)) {
-    add_schedules(with(kTmaKnob), problem, target, configs);
+    add_schedules(with(problem.grouping == Grouping::moe_up ? kGatherKnob : kTmaKnob), problem, target, configs);
     // This layout needs no other order of A, so there is nothing to convert.
     if (problem.b_layout == Layout::sm90_v1) return;
   }
   add_depths(with(kFeedersKnob), problem, target, configs);
+  if (is_grouped(problem)) return;
   Config separate = config;
   separate.separate = true;
   add_schedules(separate, problem, target, configs);
@@ -89,10 +102,10 @@ void add_feeders(const Config& config, const Problem& problem, const Target& tar
 
 std::vector<Config> wgmma_proposals(const Problem& problem, const Target& target) {
   std::vector<Config> configs;
-  if (problem.m < 8) return configs;
+  if (problem.m < 8 && !is_grouped(problem)) return configs;
   const std::int64_t steps = ceil_div(problem.k, kStepK);
   Config config{.family = "wgmma", .tile_k = kStepK};
-  for (const int tile_m : tile_heights(problem.m)) {
+  for (const int tile_m : tile_heights(problem)) {
     config.tile_m = tile_m;
     for (const int waves_n : {4, 8, 12, 16}) {
       config.waves_n = waves_n;

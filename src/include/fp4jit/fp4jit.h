@@ -63,6 +63,8 @@ typedef struct fp4jit_problem {
   const char *a_dtype, *out_dtype;                         // "bf16"
   const char *b_layout, *b_scale_layout, *a_scale_layout;  // "plain"
   const char* rule;                                        // "even"
+  const char *activation, *gate_layout, *grouping;         // "none", "halves", "none"
+  int64_t experts, topk;
 } fp4jit_problem;
 
 typedef struct fp4jit_arguments {
@@ -127,7 +129,8 @@ typedef struct fp4jit_convert_options {
 // clang-format off
 #define FP4JIT_OPTIONS_INIT {sizeof(fp4jit_options), NULL, NULL, 0, NULL, NULL, 1, \
     FP4JIT_FROM_ENVIRONMENT, FP4JIT_FROM_ENVIRONMENT, FP4JIT_FROM_ENVIRONMENT}
-#define FP4JIT_PROBLEM_INIT {sizeof(fp4jit_problem), NULL, 0, 0, 0, 1, NULL, NULL, NULL, NULL, NULL, NULL}
+#define FP4JIT_PROBLEM_INIT {sizeof(fp4jit_problem), NULL, 0, 0, 0, 1, NULL, NULL, NULL, NULL, NULL, NULL, \
+    NULL, NULL, NULL, 0, 0}
 #define FP4JIT_ARGUMENTS_INIT {sizeof(fp4jit_arguments), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 1, 1, NULL, NULL, \
     FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, \
     NULL, 0, 0}

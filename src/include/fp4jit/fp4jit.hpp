@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "fp4jit/moe.hpp"
 #include "fp4jit/types.hpp"
 
 namespace fp4jit {
@@ -106,6 +107,17 @@ class FP4JIT_API Handle {
 
   // Compiles, tunes and runs nothing.
   [[nodiscard]] Explanation explain(const Problem& problem) const;
+
+  // The same four for a mixture-of-experts layer. A config is those of its two products, joined by " + ". The time is
+  // the whole layer's, and the origin the lesser of the two.
+  void moe(const MoeProblem& problem, const MoeArguments& arguments, Stream stream = nullptr) const;
+  void warm_up_moe(const MoeProblem& problem, std::int64_t first_tokens = 1, Stream stream = nullptr) const;
+  Tuned tune_moe(const MoeProblem& problem,
+                 const TuningOptions& options = {}) const;  // NOLINT(modernize-use-nodiscard)
+  [[nodiscard]] Explanation explain_moe(const MoeProblem& problem) const;
+
+  // What MoeArguments::workspace must hold, for any number of tokens up to the problem's.
+  [[nodiscard]] std::size_t moe_workspace_bytes(const MoeProblem& problem) const;
 
   [[nodiscard]] const std::string& device() const;  // as in "cuda:0"
   [[nodiscard]] const std::string& arch() const;    // as in "sm_90" or "gfx950"

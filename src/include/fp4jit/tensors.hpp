@@ -44,6 +44,10 @@ struct RepackOptions {
   Layout layout = Layout::native;  // of the output
   Layout scale_layout = Layout::native;
   bool column_major_scales = false;  // the input's plain scales are [l, blocks, rows]
+
+  // Where these differ, the rows of gated weights change their order. Bring a bias into that order too.
+  GateLayout gate_layout = GateLayout::halves;  // of the input
+  GateLayout new_gate_layout = GateLayout::halves;
 };
 
 // Returns `shape` with each `native` layout resolved. Padding among the scales is set to zero.

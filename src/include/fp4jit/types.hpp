@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <stdexcept>
 #include <string>
 
@@ -40,12 +41,32 @@ enum class DType { bf16, fp16, fp32, fp4 };
 // `blocked` is for scales alone. `native` stands for the fastest layout on an architecture: repacking
 // resolves it and returns the concrete layout, which is what calls take.
 // `sm90_v1` is for NVIDIA GPUs alone, and holds the codes and the scales of weights together.
-enum class Layout { plain, aiter, blocked, native, sm90_v1 };
+// `aiter_stacked` is for the scales of experts: one `aiter` shuffle over the rows of all the matrices.
+enum class Layout { plain, aiter, blocked, native, sm90_v1, aiter_stacked };
 
 // How a block's scale is chosen. The first four are for MXFP4, the last two for NVFP4.
 enum class Rule { even, floor, rceil, ceil, modelopt, vllm };
 
-// C[l,m,n] = alpha * sum over k of A[l,m,k] * B[l,n,k] + bias[n]
+// What becomes of a product's results. With g and u those of a gate row and of its up row:
+//
+//   silu     g * sigmoid(g) * u                    gelu    g * Phi(g) * u, the erf form
+//   gpt_oss  g * sigmoid(1.702 g) * (u + 1)        relu2   max(g, 0)^2, which has no up rows
+enum class Activation { none, silu, gpt_oss, gelu, relu2 };
+
+// The rows of gated weights: all gate rows and then all up rows, or one of each in turn, or 16 of each in turn.
+enum class GateLayout { halves, interleaved, interleaved16 };
+
+// How the rows of A are shared among `experts` matrices of weights, as Arguments::groups tells on the device.
+enum class Grouping {
+  none,
+  offsets,  // A is [m, k], sorted by expert, and groups[e] is where expert e's rows end
+  masked,   // A is [experts, m, k], and groups[e] counts expert e's rows
+  // The two products of Handle::moe, as databases and miss logs name them. Their m counts tokens.
+  moe_up,
+  moe_down,
+};
+
+// C[l,m,n] = alpha * sum over k of A[l,m,k] * B[l,n,k] + bias[n], then the activation. A gated one halves C's columns.
 struct Problem {
   Op op = Op::mxfp4;
   std::int64_t m = 0;
@@ -58,6 +79,11 @@ struct Problem {
   Layout b_scale_layout = Layout::plain;
   Layout a_scale_layout = Layout::plain;  // counts only where A is FP4
   Rule rule = Rule::even;                 // counts only where `mxfp4` quantises A; `nvfp4` follows Rule::vllm
+  Activation activation = Activation::none;
+  GateLayout gate_layout = GateLayout::halves;  // counts only where the activation is gated
+  Grouping grouping = Grouping::none;
+  std::int64_t experts = 0;  // only with a grouping
+  std::int64_t topk = 0;     // only in the products of Handle::moe
 
   friend bool operator==(const Problem&, const Problem&) = default;
 };
@@ -101,6 +127,16 @@ struct Arguments {
   std::size_t workspace_bytes = 0;
   // Promises that the workspace was zeroed once and only fp4jit has used it since. That saves a memset per call.
   bool workspace_zeroed = false;
+
+  // Optional: n values, each a further factor for one row of B. Under a grouping, this and the bias are [experts, n].
+  const float* column_alpha = nullptr;
+  // Before the activation, it caps the gate's results above, and the up rows' on both sides.
+  float limit = std::numeric_limits<float>::infinity();
+
+  // Only under a grouping, where b_strides steps from one expert to the next. Rows of C that no expert has stay as they
+  // are.
+  const std::int32_t* groups = nullptr;
+  const float* expert_alpha = nullptr;  // optional: a factor for each expert; if gated, one for gate and one for up
 };
 
 }  // namespace fp4jit

@@ -16,7 +16,9 @@ constexpr std::string_view kBothScaleLayouts = "scale_layout";
 
 template <typename Value>
 Value parse_value(std::string_view text) {
-  if constexpr (std::is_enum_v<Value>) {
+  if constexpr (std::is_same_v<Value, Op>) {
+    return parse_stored_op(excerpt(lower_case(trim(text))));
+  } else if constexpr (std::is_enum_v<Value>) {
     return parse_name<Value>(excerpt(lower_case(trim(text))));
   } else {
     return parse_size(text);

@@ -1,0 +1,40 @@
+// A layer's last step: adds each token's rows of C in the order of its slots. The family defines begin_small_step().
+#pragma once
+#include "common/numbers.hip"
+#include "common/slots.hip"
+
+// The row of C that each of a token's slots has, or -1.
+DEVICE void rows_of_token(const KernelArguments& args, u32 token, int (&rows)[kTopK]) {
+  if (const int* const sorted = experts_of(args).rows_of_slots) {
+    UNROLL for (int j = 0; j < kTopK; ++j) rows[j] = sorted[token * kTopK + j];
+    return;
+  }
+  experts_of_slots(args, token * kTopK, 1, rows);
+  UNROLL for (int j = 0; j < kTopK; ++j) rows[j] = rows[j] == kNoExpert ? -1 : token * kTopK + j;
+}
+
+extern "C" __global__ __launch_bounds__(kSumThreads) void fp4jit_sum(KERNEL_PARAMETERS) {
+  constexpr u32 kPieces = kCompiledN / kSumColumns;  // of a row
+  using Piece = Words<kSumColumns / 2>;
+  const KernelArguments args = KERNEL_ARGUMENTS;
+  const ExpertArguments& experts = experts_of(args);
+  const u64 index = u64{group_x()} * kSumThreads + thread_id();
+  const u32 token = index / kPieces;
+  const u32 piece = index % kPieces;
+  begin_small_step();
+  if (token >= args.rows) return;
+
+  int rows[kTopK];
+  rows_of_token(args, token, rows);
+  Piece terms[kTopK] = {};
+  UNROLL for (int j = 0; j < kTopK; ++j) {
+    if (rows[j] >= 0) terms[j] = reinterpret_cast<const Piece*>(args.c + rows[j] * args.c_row_stride)[piece];
+  }
+  float sums[kSumColumns] = {};
+  UNROLL for (int j = 0; j < kTopK; ++j) {
+    const float given = value_at(experts.slot_weights, experts.slot_weight_dtype, token * kTopK + j);
+    const float weight = rows[j] < 0 || experts.weighs_input ? 1.0f : given;
+    UNROLL for (int i = 0; i < kSumColumns; ++i) sums[i] += weight * pair_value<kOutType>(terms[j][i / 2], i % 2);
+  }
+  reinterpret_cast<Piece*>(experts.y + token * experts.y_row_stride)[piece] = rounded<kOutType>(sums);
+}

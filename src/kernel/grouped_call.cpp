@@ -1,0 +1,141 @@
+#include "kernel/grouped_call.hpp"
+
+#include <algorithm>
+
+#include "kernel/bind.hpp"
+#include "kernel/kernel.hpp"
+
+namespace fp4jit {
+namespace {
+
+// Each counts all the slots, so more would only repeat that.
+constexpr std::int64_t kMostListingGroups = 64;
+constexpr std::int64_t kConvertingGroupsPerUnit = 8;
+
+struct GroupedArguments : KernelArguments {
+  ExpertArguments experts;
+};
+static_assert(sizeof(GroupedArguments) == sizeof(KernelArguments) + sizeof(ExpertArguments));
+
+unsigned char* writable(const void* pointer) { return static_cast<unsigned char*>(const_cast<void*>(pointer)); }
+
+bool converts_a(const Problem& problem, const Routing& routing) {
+  if (problem.grouping == Grouping::moe_down) return false;
+  return a_encoding_of(problem) == AEncoding::quantised || routing.weight_on_input;
+}
+
+void take_a_from(const void* memory, const TakenRows& rows, KernelArguments& bound) {
+  bound.a = writable(memory);
+  bound.a_scale = writable(memory) + rows.scales_offset();
+  bound.a_row_stride = rows.row_bytes();
+}
+
+void bind_weights(const Problem& problem, const Arguments& arguments, GroupedArguments& bound) {
+  const std::int64_t columns = scales_per_row(problem, format_of(problem.op));
+  if (!is_stacked(problem.b_scale_layout)) {
+    if (arguments.b_strides.scale_batch != kDense) return;
+    bound.b_scale_batch_stride = scale_bytes(problem.b_scale_layout, problem.n, columns);
+  } else if (problem.n % scale_tiling(problem.b_scale_layout).rows() == 0) {
+    bound.b_scale_batch_stride = scale_bytes_read(problem.b_scale_layout, problem.n, columns);
+  } else {
+    bound.b_scale_batch_stride = 0;
+    bound.experts.stacked_rows = static_cast<int>(problem.n);
+  }
+}
+
+ExpertArguments bind_routing(const Problem& problem, const GroupedCall& call) {
+  const Routing& routing = call.routing;
+  return {.ids = is_routed(problem) ? routing.ids : call.arguments.groups,
+          .expert_map = routing.expert_map,
+          .slot_weights = writable(routing.weights),
+          .expert_alpha = call.arguments.expert_alpha,
+          .c_global_scale = routing.mid_global,
+          .y = writable(routing.y),
+          .y_row_stride = routing.y_row_stride,
+          .wide_ids = routing.int64_ids ? 1 : 0,
+          .global_experts = static_cast<int>(routing.global_experts),
+          .slot_weight_dtype = static_cast<int>(routing.weights_dtype),
+          .weighs_input = routing.weight_on_input ? 1 : 0};
+}
+
+void bind_lists(const Problem& problem, std::int64_t m, int tile_rows, const GroupedCall& call,
+                ExpertArguments& experts) {
+  const bool sorts = !skips_sorting(problem, m);
+  const auto list_of = [&](ListedTile* tiles, int rows) {
+    return TileList{sorts ? tiles : nullptr, static_cast<int>(most_row_tiles(problem, m, rows)), rows};
+  };
+  experts.list = list_of(call.lists.tiles, tile_rows);
+  if (!sorts) return;
+  if (call.next_tile_rows != 0) experts.next_list = list_of(call.lists.next_tiles, call.next_tile_rows);
+  experts.inputs_of_rows = call.lists.inputs_of_rows;
+  experts.rows_of_slots = call.lists.rows_of_slots;
+  if (call.is_listed) return;
+  const std::int64_t turns = is_routed(problem) ? ceil_div(grouped_rows(problem, m), kListThreads) : 1;
+  experts.listing_groups = static_cast<int>(std::min(turns, kMostListingGroups));
+}
+
+}  // namespace
+
+Lists carve_lists(const Problem& problem, std::int64_t m, Carver& carver) {
+  const std::int64_t rows = grouped_rows(problem, m);
+  Lists lists{.tiles = carver.take<ListedTile>(rows)};
+  if (!is_routed(problem)) return lists;
+  lists.next_tiles = carver.take<ListedTile>(rows);
+  lists.inputs_of_rows = carver.take<int>(rows);
+  lists.rows_of_slots = carver.take<int>(rows);
+  return lists;
+}
+
+TakenRows taken_rows(const Problem& problem, std::int64_t m, const Target& target, bool weight_on_input) {
+  const bool tokens = problem.grouping == Grouping::moe_up && !weight_on_input;
+  return {taken_dtype(problem, target), tokens ? m : grouped_rows(problem, m), problem.k};
+}
+
+std::size_t carve_alone(const Problem& problem, std::int64_t m, const Target& target, void* workspace,
+                        GroupedCall& call) {
+  Carver carver(workspace);
+  call.lists = carve_lists(problem, m, carver);
+  if (converts_a(problem, call.routing)) {
+    call.taken_a = carver.take(taken_rows(problem, m, target, call.routing.weight_on_input).bytes());
+  }
+  return carver.used();
+}
+
+void Kernel::launch_grouped(std::int64_t m, const GroupedCall& call, Stream stream) const {
+  const Target& target = device_->info().target;
+  const Arguments& arguments = call.arguments;
+  GroupedArguments bound{bind(problem_, m, arguments), bind_routing(problem_, call)};
+  bind_weights(problem_, arguments, bound);
+  bind_lists(problem_, m, program_.rows_per_tile, call, bound.experts);
+
+  const TakenRows a = taken_rows(problem_, m, target, call.routing.weight_on_input);
+  std::int64_t converting_groups = 0;
+  if (converts_a(problem_, call.routing)) {
+    bound.experts.given_a = bound.a;
+    bound.experts.given_row_stride = bound.a_row_stride;
+    take_a_from(call.taken_a, a, bound);
+    converting_groups = std::min(ceil_div(a.rows * scales_per_row(problem_, format_of(problem_.op)), kListThreads),
+                                 kConvertingGroupsPerUnit * target.compute_units);
+  }
+  if (problem_.grouping == Grouping::moe_down) take_a_from(arguments.a, a, bound);
+  if (problem_.grouping == Grouping::moe_up) {
+    const TakenRows c{a.dtype, grouped_rows(problem_, m), output_columns(problem_)};
+    bound.c_row_stride = c.row_bytes();
+    bound.experts.c_scale = bound.c + c.scales_offset();
+  }
+
+  const TileCount count = program_.with_row_tiles(bound.experts.list.length);
+  const auto groups_of = [&](const Step& step) -> std::int64_t {
+    switch (step.role) {
+      case Role::product: break;
+      case Role::listing: return bound.experts.listing_groups + converting_groups;
+      case Role::summing: return ceil_div(m * (problem_.n / kSumColumns), kSumThreads);
+    }
+    return step.groups.at(count);
+  };
+  launch_steps(std::as_bytes(std::span(&bound, 1)),
+               {.data = bound.a, .columns = problem_.k, .rows = a.rows, .count = 1, .row_stride = bound.a_row_stride},
+               groups_of, stream);
+}
+
+}  // namespace fp4jit
