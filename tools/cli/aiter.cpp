@@ -57,6 +57,9 @@ void AiterBench::require_supported(const Problem& problem) const {
   if (problem.op != Op::mxfp4 || problem.l != 1 || problem.out_dtype != DType::bf16) {
     reject("{}: aiter's kernels compute mxfp4 with bf16 output and no batch", describe(problem));
   }
+  if (is_grouped(problem) || problem.activation != Activation::none) {
+    reject("{}: aiter's kernels have no experts and no activation; leave --aiter out", describe(problem));
+  }
   if (std::ranges::all_of(kernels_, [&](const AiterKernel& kernel) { return kernel.objection(problem).has_value(); })) {
     const AiterKernel& smallest = *std::ranges::min_element(kernels_, {}, &AiterKernel::tile_n);
     reject("{}: for aiter's {}, {}", describe(problem), smallest.name, smallest.objection(problem).value_or(""));

@@ -6,27 +6,21 @@
 #include "codegen/generate.hpp"
 #include "codegen/variants.hpp"
 #include "commands.hpp"
-#include "core/names.hpp"
-#include "core/problem.hpp"
-#include "counters.hpp"
-#include "db/entry_json.hpp"
+#include "core/experts.hpp"
 #include "dispatch/dispatcher.hpp"
 #include "inputs.hpp"
 #include "lib/tuning/report.hpp"
+#include "measure.hpp"
 #include "output.hpp"
+#include "subject.hpp"
 #include "tune/compile_pool.hpp"
-#include "tune/rig.hpp"
 
 namespace fp4jit::cli {
 namespace {
 
-constexpr int kReplays = 21;
-
-struct Row {
-  Problem problem;
-  std::string config;
-  Measurement result;
-  std::optional<sim::Counters> counters;
+struct Row : Measured {
+  Subject subject;
+  std::vector<Subject> products;  // of a layer
 };
 
 // A problem's rows, and aiter's beside them, with its kernel's name for a config.
@@ -47,34 +41,6 @@ void compile_ahead(const Problem& problem, const std::vector<Config>& configs, D
   while (pool.pending() != 0) pool.take(std::chrono::seconds(1));
 }
 
-// Without a config it measures the call that users make.
-Row bench_one(const Handle& handle, Rig& rig, const Problem& problem, const std::string& config, bool check_only) {
-  Row row{problem, config};
-  try {
-    const Plan plan = handle.prepare(problem, {.config = config, .stream = rig.stream()});
-    row.config = plan.explanation().config;
-    const auto call = [&](const Arguments& arguments, Stream stream) {
-      config.empty() ? handle.gemm(problem, arguments, stream) : plan.run(problem.m, arguments, stream);
-    };
-    const Contestant contestant{call, parse_config(row.config).split_k};
-    if (auto fault = rig.check(contestant)) {
-      row.result = {Outcome::wrong, 0, std::move(*fault)};
-    } else if (!check_only) {
-      row.result = rig.time(contestant, {.replays = kReplays});
-      row.counters = last_counters(Internals::dispatcher(handle).device());
-    }
-  } catch (const Error& error) {
-    row.result = {error.code() == ErrorCode::compiler ? Outcome::compile_failed : Outcome::faulted, 0, error.what()};
-  }
-  return row;
-}
-
-Row bench_aiter(const AiterBench& aiter, const Device& device, const Problem& problem, bool check_only) {
-  const auto [kernel, result] = aiter.run(problem, check_only);
-  return {aiter_problem(problem.m, problem.n, problem.k), kernel, result,
-          result.us != 0 ? last_counters(device) : std::nullopt};
-}
-
 void add_result(OrderedJson& object, const std::string& prefix, const Row& row) {
   object[prefix + "outcome"] = name_of(row.result.outcome);
   if (row.result.outcome != Outcome::ok) object[prefix + "error"] = row.result.error;
@@ -83,7 +49,7 @@ void add_result(OrderedJson& object, const std::string& prefix, const Row& row) 
 }
 
 OrderedJson row_json(const Row& row, const std::optional<Row>& aiter, const DeviceInfo& device) {
-  OrderedJson object = key_object(key_of(row.problem, device));
+  OrderedJson object = row.subject.key;
   object["config"] = row.config;
   add_result(object, "", row);
   if (aiter) {
@@ -92,7 +58,11 @@ OrderedJson row_json(const Row& row, const std::optional<Row>& aiter, const Devi
   }
   object["source"] = name_of(time_source_of(device));
   if (row.result.us != 0 || (aiter && aiter->result.us != 0)) {
-    object["roofline_us"] = json_number(roofline_us(row.problem, device.target));
+    object["roofline_us"] = json_number(row.subject.roofline_us);
+  }
+  for (std::size_t index = 0; index < row.products.size(); ++index) {
+    OrderedJson& product = object["products"].emplace_back(row.products[index].key);
+    product["config"] = row.config.empty() ? "" : to_string(parse_configs(row.config).at(index));
   }
   return object;
 }
@@ -101,7 +71,7 @@ void add_json(OrderedJson& objects, const Comparison& comparison, const DeviceIn
   for (const Row& row : comparison.rows) objects.push_back(row_json(row, comparison.aiter, device));
   if (!comparison.rows.empty() || !comparison.aiter) return;
   const Row& alone = *comparison.aiter;
-  objects.push_back(row_json({alone.problem, "", {alone.result.outcome, 0, alone.result.error}}, alone, device));
+  objects.push_back(row_json({{"", {alone.result.outcome, 0, alone.result.error}}, alone.subject}, alone, device));
 }
 
 OrderedJson comparisons_json(const std::vector<Comparison>& comparisons, const DeviceInfo& device) {
@@ -121,13 +91,12 @@ void print_table(const std::vector<Comparison>& comparisons, const DeviceInfo& d
   TextTable table({"op", "shape", "fields", "result", time_heading(time_source_of(device)), "of roofline", "config"});
   std::string reasons;
   const auto add = [&](const Row& row) {
-    const Problem& problem = row.problem;
+    const Subject& subject = row.subject;
     const double us = row.result.us;
-    table.add({std::string(name_of(problem.op)), shape_text(problem), fields_text(problem),
-               std::string(name_of(row.result.outcome)), us != 0 ? time_text(us) : "-",
-               us != 0 ? fmt::format("{:.0f}%", 100 * roofline_us(problem, device.target) / us) : "-", row.config});
+    table.add({subject.op, subject.shape, subject.fields, std::string(name_of(row.result.outcome)),
+               us != 0 ? time_text(us) : "-", roofline_share(subject, us), row.config});
     if (!row.counters) return;
-    reasons += fmt::format("\n{} with {}\n{}", describe(problem), printable(row.config), counters_text(*row.counters));
+    reasons += fmt::format("\n{} with {}\n{}", subject.name, printable(row.config), counters_text(*row.counters));
   };
   for (const Comparison& comparison : comparisons) {
     for (const Row& row : all_rows(comparison)) add(row);
@@ -135,54 +104,124 @@ void print_table(const std::vector<Comparison>& comparisons, const DeviceInfo& d
   print(card_text(device) + "\n" + table.text() + reasons);
 }
 
+// For each --config in turn: a problem's variant, or that of a layer's first or second product.
+std::vector<Config> legal_configs(const BenchFlags& flags, const Problem& problem, const Target& target,
+                                  std::optional<std::size_t> place_in_layer = std::nullopt) {
+  std::vector<Config> configs;
+  for (const std::string& text : flags.configs) {
+    const std::vector<Config> given = parse_configs(text);
+    if (place_in_layer && given.size() != 2) {
+      reject("a layer has two variants; write --config \"UP + DOWN\", as `fp4jit explain` prints them");
+    }
+    if (!place_in_layer && given.size() != 1) {
+      reject("{} is one product, and '{}' names two variants; give one", describe(problem), text);
+    }
+    configs.push_back(given[place_in_layer.value_or(0)]);
+    require_legal(problem, configs.back(), target);
+  }
+  return configs;
+}
+
+// The products that --config applies to, each with its variants.
+using Forced = std::vector<std::pair<Problem, std::vector<Config>>>;
+
+Forced forced_variants(const BenchFlags& flags, const Problem& problem, const Target& target) {
+  return {{problem, legal_configs(flags, problem, target)}};
+}
+
+Forced forced_variants(const BenchFlags& flags, const MoeProblem& layer, const Target& target) {
+  const auto [up, down] = products_of(layer);
+  return {{up, legal_configs(flags, up, target, 0)}, {down, legal_configs(flags, down, target, 1)}};
+}
+
+class Bench {
+ public:
+  // Throws for flags that do not suit the work.
+  Bench(const BenchFlags& flags, const Handle& handle, const Work& work)
+      : flags_(flags), handle_(handle), dispatcher_(Internals::dispatcher(handle)), device_(dispatcher_.device()) {
+    for (const Problem& problem : work.problems) forced_variants(flags, problem, device_.info().target);
+    for (const MoeProblem& layer : work.layers) forced_variants(flags, layer, device_.info().target);
+    if (flags.aiter_folder.empty()) return;
+    if (!work.layers.empty()) reject("--aiter runs aiter's dense kernels, and none of them is a layer; leave it out");
+    aiter_.emplace(device_, dispatcher_.compiler(), flags.aiter_folder, flags.aiter_kernel);
+    for (const Problem& problem : work.problems) aiter_->require_supported(problem);
+  }
+
+  void add(const Problem& problem) {
+    if (device_lost_) return;
+    Comparison& comparison = comparisons_.emplace_back();
+    if (!flags_.aiter_only) {
+      Rig rig(device_, dispatcher_.compiler(), problem);
+      comparison.rows = rows_of(problem, rig);
+    }
+    if (!aiter_ || device_lost_) return;
+    const auto [kernel, result] = aiter_->run(problem, flags_.check_only);
+    comparison.aiter = judged({{kernel, result, result.us != 0 ? last_counters(device_) : std::nullopt},
+                               subject_of(aiter_problem(problem.m, problem.n, problem.k), device_.info())});
+  }
+
+  void add(const MoeProblem& layer) {
+    if (device_lost_) return;
+    Rig rig(device_, layer);
+    const auto [up, down] = products_of(layer);
+    comparisons_.push_back({rows_of(layer, rig)});
+    for (Row& row : comparisons_.back().rows) {
+      row.products = {subject_of(up, device_.info()), subject_of(down, device_.info())};
+    }
+  }
+
+  [[nodiscard]] const std::vector<Comparison>& comparisons() const { return comparisons_; }
+  [[nodiscard]] int status() const { return status_; }
+
+ private:
+  template <typename SomeProblem>
+  std::vector<Row> rows_of(const SomeProblem& problem, Rig& rig) {
+    for (const auto& [product, configs] : forced_variants(flags_, problem, device_.info().target)) {
+      compile_ahead(product, configs, dispatcher_);
+    }
+    const Stages stages = flags_.check_only ? Stages::check : Stages::check_and_time;
+    std::vector<Row> rows;
+    for (const std::string& config : flags_.configs.empty() ? std::vector<std::string>{""} : flags_.configs) {
+      if (device_lost_) break;
+      rows.push_back(judged({measure(handle_, rig, problem, config, stages), subject_of(problem, device_.info())}));
+    }
+    return rows;
+  }
+
+  Row judged(Row row) {
+    if (row.result.outcome == Outcome::ok) return row;
+    // An error from before a config is chosen names the problem itself.
+    say(row.config.empty() ? row.result.error
+                           : fmt::format("{} with {}: {}", row.subject.name, row.config, row.result.error));
+    status_ = kFailed;
+    device_lost_ = row.result.outcome == Outcome::faulted && !device_.info().simulated;
+    if (device_lost_) {
+      say("the rest is skipped, since a fault ends a process's use of a GPU; `tune --config` survives faults");
+    }
+    return row;
+  }
+
+  const BenchFlags& flags_;
+  const Handle& handle_;
+  Dispatcher& dispatcher_;
+  Device& device_;
+  std::optional<AiterBench> aiter_;
+  std::vector<Comparison> comparisons_;
+  int status_ = kDone;
+  bool device_lost_ = false;
+};
+
 }  // namespace
 
 int run_bench(const BenchFlags& flags) {
   const Handle handle = open_handle(flags.device, flags.databases);
-  Dispatcher& dispatcher = Internals::dispatcher(handle);
-  const DeviceInfo& device = dispatcher.device().info();
-  const std::vector<Problem> problems = read_nonempty_problems(flags.problems, device.target);
-  std::vector<Config> configs;
-  for (const std::string& text : flags.configs) {
-    configs.push_back(parse_config(text));
-    for (const Problem& problem : problems) require_legal(problem, configs.back(), device.target);
-  }
-  std::optional<AiterBench> aiter;
-  if (!flags.aiter_folder.empty()) {
-    aiter.emplace(dispatcher.device(), dispatcher.compiler(), flags.aiter_folder, flags.aiter_kernel);
-    for (const Problem& problem : problems) aiter->require_supported(problem);
-  }
-
-  int status = kDone;
-  bool device_lost = false;
-  const auto judged = [&](Row row) {
-    if (row.result.outcome == Outcome::ok) return row;
-    // An error from before a config is chosen names the problem itself.
-    say(row.config.empty() ? row.result.error
-                           : fmt::format("{} with {}: {}", describe(row.problem), row.config, row.result.error));
-    status = kFailed;
-    device_lost = row.result.outcome == Outcome::faulted && !device.simulated;
-    return row;
-  };
-  std::vector<Comparison> comparisons;
-  for (const Problem& problem : problems) {
-    Comparison& comparison = comparisons.emplace_back();
-    if (!flags.aiter_only) {
-      compile_ahead(problem, configs, dispatcher);
-      Rig rig(dispatcher.device(), dispatcher.compiler(), problem);
-      for (const std::string& config : configs.empty() ? std::vector<std::string>{""} : flags.configs) {
-        if (!device_lost) comparison.rows.push_back(judged(bench_one(handle, rig, problem, config, flags.check_only)));
-      }
-    }
-    if (aiter && !device_lost)
-      comparison.aiter = judged(bench_aiter(*aiter, dispatcher.device(), problem, flags.check_only));
-    if (device_lost) {
-      say("the rest is skipped, since a fault ends a process's use of a GPU; `tune --config` survives faults");
-      break;
-    }
-  }
-  flags.json ? print_json(comparisons_json(comparisons, device)) : print_table(comparisons, device);
-  return status;
+  const DeviceInfo& device = Internals::dispatcher(handle).device().info();
+  const Work work = read_nonempty_work(flags.problems, device.target);
+  Bench bench(flags, handle, work);
+  for (const Problem& problem : work.problems) bench.add(problem);
+  for (const MoeProblem& layer : work.layers) bench.add(layer);
+  flags.json ? print_json(comparisons_json(bench.comparisons(), device)) : print_table(bench.comparisons(), device);
+  return bench.status();
 }
 
 }  // namespace fp4jit::cli

@@ -20,6 +20,7 @@ inline constexpr const char* kTrialServerCommand = "serve-trials";
 struct ProblemFlags {
   std::vector<std::string> shapes;
   std::vector<std::string> shape_files;
+  std::vector<std::string> layers;
   std::string model;
   std::int64_t tensor_parallel = 1;
   std::vector<std::int64_t> batch_sizes{1, 4, 16, 64, 256};
@@ -96,6 +97,7 @@ struct RunFlags {
   std::string a, a_scale, b, b_scale, bias, out;
   float alpha = 1.0F;
   float a_global_scale = 1.0F;
+  float limit = Arguments{}.limit;
   std::string device = "auto";
   std::string config;
   std::vector<std::string> databases;

@@ -8,7 +8,6 @@
 #include "base/error.hpp"
 #include "codegen/generate.hpp"
 #include "commands.hpp"
-#include "core/names.hpp"
 #include "core/problem.hpp"
 #include "db/entry_json.hpp"
 #include "db/lookup.hpp"
@@ -112,7 +111,7 @@ int run_db_show(const DatabaseFlags& flags) {
     if (flags.json) {
       objects.push_back(entry_object(entry));
     } else {
-      table.add({key.device, std::string(name_of(key.problem.op)), shape_text(key.problem), fields_text(key.problem),
+      table.add({key.device, stored_op(key.problem), shape_text(key.problem), fields_text(key.problem),
                  time_text(entry.us), std::string(name_of(entry.source)), entry.date.substr(0, entry.date.find('T')),
                  to_string(entry.config) + (why_stale(entry) ? " (stale)" : "")});
     }

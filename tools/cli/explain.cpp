@@ -5,12 +5,15 @@
 #include "codegen/generate.hpp"
 #include "codegen/variants.hpp"
 #include "commands.hpp"
-#include "core/problem.hpp"
+#include "core/experts.hpp"
+#include "core/names.hpp"
 #include "db/entry_json.hpp"
 #include "db/lookup.hpp"
 #include "dispatch/databases.hpp"
+#include "dispatch/layers.hpp"
 #include "inputs.hpp"
 #include "output.hpp"
+#include "subject.hpp"
 
 namespace fp4jit::cli {
 namespace {
@@ -21,52 +24,81 @@ std::vector<std::string> variant_names(const Problem& problem, const Target& tar
   return names;
 }
 
-OrderedJson choice_json(const Key& key, const Choice& choice, const std::vector<std::string>& variants) {
-  OrderedJson object = key_object(key);
-  object["config"] = to_string(choice.config);
-  object["origin"] = name_of(choice.origin);
-  object["reason"] = reason_for(choice);
-  if (choice.entry) {
-    object["database"] = choice.database;
-    object["entry"] = entry_object(*choice.entry);
-  }
-  if (!variants.empty()) object["variants"] = variants;
-  return object;
+// An answer in both of its forms.
+struct Answer {
+  Explanation explanation;
+  OrderedJson object;
+  std::string text;
+};
+
+Answer answer_of(const Subject& subject, const Explanation& explanation, const DeviceInfo& device) {
+  const auto& [config, origin, reason] = explanation;
+  Answer answer{explanation, subject.key,
+                fmt::format("{} {} on {}\n  config  {}\n  origin  {}: {}\n", subject.name, subject.fields,
+                            device.target.arch, config, name_of(origin), reason)};
+  answer.object.update({{"config", config}, {"origin", name_of(origin)}, {"reason", reason}});
+  return answer;
 }
 
-std::string choice_text(const Key& key, const Choice& choice, const std::vector<std::string>& variants) {
-  std::string text =
-      fmt::format("{} {} on {}\n  config  {}\n  origin  {}: {}\n", describe(key.problem), fields_text(key.problem),
-                  key.arch, to_string(choice.config), name_of(choice.origin), reason_for(choice));
-  if (!variants.empty()) text += fmt::format("  {} variants, in the cost model's order:\n", variants.size());
-  for (const std::string& variant : variants) text += fmt::format("    {}\n", variant);
-  return printable(text);
-}
+struct Explainer {
+  const DeviceInfo& device;
+  std::vector<Database> databases;
+  bool with_variants;
+
+  [[nodiscard]] Answer explain(const Problem& problem) const {
+    const Choice choice = choose_config(databases, problem, device);
+    say_some(choice.stale);
+    Answer answer =
+        answer_of(subject_of(problem, device), {to_string(choice.config), choice.origin, reason_for(choice)}, device);
+    if (choice.entry) {
+      answer.object["database"] = choice.database;
+      answer.object["entry"] = entry_object(*choice.entry);
+    }
+    const auto variants = with_variants ? variant_names(problem, device.target) : std::vector<std::string>{};
+    if (variants.empty()) return answer;
+    answer.object["variants"] = variants;
+    answer.text += fmt::format("  {} variants, in the cost model's order:\n", variants.size());
+    for (const std::string& variant : variants) answer.text += fmt::format("    {}\n", variant);
+    return answer;
+  }
+
+  [[nodiscard]] Answer explain(const MoeProblem& layer) const {
+    const Layer products = products_of(layer);
+    const Answer up = explain(products.up);
+    const Answer down = explain(products.down);
+    Answer answer = answer_of(subject_of(layer, device), joined_explanations(up.explanation, down.explanation), device);
+    answer.object["products"] = OrderedJson::array({up.object, down.object});
+    if (with_variants) answer.text += up.text + down.text;
+    return answer;
+  }
+};
 
 }  // namespace
 
 int run_explain(const ExplainFlags& flags) {
   const DeviceInfo device = flags.arch.empty() ? find_device(flags.device) : usual_card(flags.arch);
-  const std::vector<Problem> problems = read_problems(flags.problems, device.target);
-  const std::vector<Database> databases = load_databases(handle_options(flags.databases), device.target);
+  const Work work = read_work(flags.problems, device.target);
+  const Explainer explainer{device, load_databases(handle_options(flags.databases), device.target), flags.variants};
   OrderedJson objects = OrderedJson::array();
-  for (const Problem& problem : problems) {
-    const Choice choice = choose_config(databases, problem, device);
-    say_some(choice.stale);
-    const auto variants = flags.variants ? variant_names(problem, device.target) : std::vector<std::string>{};
-    if (flags.json) {
-      objects.push_back(choice_json(key_of(problem, device), choice, variants));
-    } else {
-      print(choice_text(key_of(problem, device), choice, variants));
-    }
-  }
+  const auto show = [&](const Answer& answer) {
+    flags.json ? objects.push_back(answer.object) : print(printable(answer.text));
+  };
+  for (const Problem& problem : work.problems) show(explainer.explain(problem));
+  for (const MoeProblem& layer : work.layers) show(explainer.explain(layer));
   if (flags.json) print_json(objects);
   return kDone;
 }
 
 int run_emit(const EmitFlags& flags) {
   const DeviceInfo card = usual_card(flags.arch);
-  const std::vector<Problem> problems = read_problems(flags.problems, card.target);
+  const auto [problems, layers] = read_work(flags.problems, card.target);
+  if (!layers.empty()) {
+    const auto [up, down] = products_of(layers.front());
+    reject(
+        "a layer has two sources; in place of --moe, give --shape {} --grouping moe-up, or --shape {} --grouping "
+        "moe-down without an activation",
+        shape_text(up), shape_text(down));
+  }
   if (problems.size() != 1) {
     reject("{} problems are given, but their kernels' names would clash in one source; emit one at a time",
            problems.size());

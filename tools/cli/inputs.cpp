@@ -1,6 +1,7 @@
 #include "inputs.hpp"
 
 #include <algorithm>
+#include <array>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -34,7 +35,7 @@ std::vector<Problem> problems_of(const ShapeList& list, const GivenFields& field
 }
 
 // A user cannot edit a layer out of a model, so one that FP4 cannot hold does not stop the others.
-std::vector<Problem> problems_of_model(const ProblemFlags& flags, const Target& target) {
+std::vector<Problem> problems_of_model(const ProblemFlags& flags, const GivenFields& fields, const Target& target) {
   if (flags.batch_sizes.empty() || std::ranges::min(flags.batch_sizes) < 0) {
     reject("--m takes values of M, as in --m 1,16,256");
   }
@@ -44,7 +45,7 @@ std::vector<Problem> problems_of_model(const ProblemFlags& flags, const Target& 
   std::map<std::string, std::string> refusals;  // by layer
   for (const Shape& shape : list.shapes) {
     try {
-      problems.push_back(make_problem(shape, flags.fields, &target));
+      problems.push_back(make_problem(shape, fields, &target));
     } catch (const Error& error) {
       refusals.emplace(shape.origin, error.what());
     }
@@ -52,6 +53,19 @@ std::vector<Problem> problems_of_model(const ProblemFlags& flags, const Target& 
   if (problems.empty()) reject("{}", refusals.begin()->second);
   for (const auto& [layer, why] : refusals) say("skipped " + why);
   return problems;
+}
+
+// Beside --moe, the flags that describe experts are the layers' alone.
+GivenFields fields_for_shapes(const ProblemFlags& flags) {
+  if (flags.layers.empty()) return flags.fields;
+  constexpr std::array<std::string_view, 4> kOfLayers{"experts", "topk", "activation", "gate_layout"};
+  const Problem values = flags.fields.over({});
+  GivenFields fields;
+  for_each_field([&](const auto& field) {
+    if (!flags.fields.has(field) || std::ranges::count(kOfLayers, field.name) != 0) return;
+    read_setting(fields, field.name, value_text(field, values));
+  });
+  return fields;
 }
 
 bool is_same_file(const std::string& left, const std::string& right) {
@@ -72,30 +86,37 @@ std::string model_file(const ProblemFlags& flags) {
   return is_folder(path) ? path / "config.json" : path;
 }
 
-std::vector<Problem> read_problems(const ProblemFlags& flags, const Target& target) {
-  std::vector<Problem> problems;
+Work read_work(const ProblemFlags& flags, const Target& target) {
+  Work work;
+  for (const std::string& text : flags.layers) {
+    const MoeProblem layer = make_layer(text, flags.fields, &target);
+    if (std::ranges::count(work.layers, layer) == 0) work.layers.push_back(layer);
+  }
   std::set<Problem> seen;
   const auto add = [&](const std::vector<Problem>& more) {
     for (const Problem& problem : more) {
-      if (seen.insert(problem).second) problems.push_back(problem);
+      if (seen.insert(problem).second) work.problems.push_back(problem);
     }
   };
-  for (const std::string& text : flags.shapes) add({make_problem(parse_shape(text), flags.fields, &target)});
+  const GivenFields fields = fields_for_shapes(flags);
+  for (const std::string& text : flags.shapes) add({make_problem(parse_shape(text), fields, &target)});
   for (const std::string& file : flags.shape_files) {
-    add(problems_of(parse_shapes(read_file(file == "-" ? "/dev/stdin" : file, kMaxLogBytes), file), flags.fields,
-                    target));
+    add(problems_of(parse_shapes(read_file(file == "-" ? "/dev/stdin" : file, kMaxLogBytes), file), fields, target));
   }
-  if (!flags.model.empty()) add(problems_of_model(flags, target));
-  if (problems.empty()) reject("no problem is given; use --shape MxNxK, --shapes FILE or --model config.json");
-  return problems;
+  if (!flags.model.empty()) add(problems_of_model(flags, fields, target));
+  if (work.size() == 0) {
+    reject("no problem is given; use --shape MxNxK, --shapes FILE, --model config.json or --moe TxHxI");
+  }
+  return work;
 }
 
-std::vector<Problem> read_nonempty_problems(const ProblemFlags& flags, const Target& target) {
-  std::vector<Problem> problems = read_problems(flags, target);
-  const auto empty = std::erase_if(problems, [](const Problem& problem) { return problem.m == 0; });
-  if (problems.empty()) reject("with M = 0 nothing is launched, so there is nothing to time");
+Work read_nonempty_work(const ProblemFlags& flags, const Target& target) {
+  Work work = read_work(flags, target);
+  const auto empty = std::erase_if(work.problems, [](const Problem& problem) { return problem.m == 0; }) +
+                     std::erase_if(work.layers, [](const MoeProblem& layer) { return layer.tokens == 0; });
+  if (work.size() == 0) reject("with M = 0 nothing is launched, so there is nothing to time");
   if (empty != 0) say(fmt::format("skipped {} with M = 0, for which nothing is launched", empty));
-  return problems;
+  return work;
 }
 
 std::vector<DeviceInfo> find_devices(const std::string& id) {

@@ -13,11 +13,19 @@ namespace fp4jit::cli {
 // The file that --model names, itself or by its folder.
 std::string model_file(const ProblemFlags& flags);
 
-// In the order given, each once. Never empty. The target decides what `native` stands for.
-std::vector<Problem> read_problems(const ProblemFlags& flags, const Target& target);
+// In the order given, each once.
+struct Work {
+  std::vector<Problem> problems;
+  std::vector<MoeProblem> layers;
+
+  [[nodiscard]] std::size_t size() const { return problems.size() + layers.size(); }
+};
+
+// Never empty. The target decides what `native` stands for.
+Work read_work(const ProblemFlags& flags, const Target& target);
 
 // The same without those of M = 0, which a server's log may hold and which launch nothing.
-std::vector<Problem> read_nonempty_problems(const ProblemFlags& flags, const Target& target);
+Work read_nonempty_work(const ProblemFlags& flags, const Target& target);
 
 // `auto` gives every GPU that is like the first, or else the simulator with a line that says so.
 std::vector<DeviceInfo> find_devices(const std::string& id);

@@ -41,6 +41,7 @@ void add_problems(CLI::App& command, ProblemFlags& flags) {
   command.add_option("--shape", flags.shapes, "MxNxK or MxNxKxL; repeatable");
   command.add_option("--shapes", flags.shape_files,
                      "A CSV file, server log, miss log or database; - is standard input");
+  command.add_option("--moe", flags.layers, "TxHxI: a layer of experts, with --experts and --topk; repeatable");
   CLI::Option* model = command.add_option("--model", flags.model, "A Hugging Face config.json");
   command.add_option("--tp", flags.tensor_parallel, "The model's tensor-parallel degree")->needs(model);
   command.add_option("--m", flags.batch_sizes, "The model's values of M")
@@ -68,7 +69,7 @@ void add_tune(CLI::App& app, Action& action) {
   command.add_option("--device", flags.devices, "auto (every GPU), sim, hip:N or cuda:N; repeatable")->delimiter(',');
   flags.budget_seconds = kDefaultBudgetSeconds;
   CLI::Option* budget =
-      command.add_option("--budget", flags.budget_seconds, "Seconds per shape")->capture_default_str();
+      command.add_option("--budget", flags.budget_seconds, "Seconds per shape; a layer has two")->capture_default_str();
   command.add_flag("--exhaustive", flags.exhaustive, "Try every variant")->excludes(budget);
   command.add_flag("--retune", flags.retune, "Also tune the shapes that the database already holds");
   command.add_option("--config", flags.configs, "Try only this variant; repeatable");
@@ -85,7 +86,7 @@ void add_bench(CLI::App& app, Action& action) {
   auto [command, flags] = add_command(app, action, run_bench, "bench", "Check each problem's result, then time it");
   add_problems(command, flags.problems);
   command.add_option("--db", flags.databases, kAboutDatabases);
-  command.add_option("--config", flags.configs, "Use this variant; repeatable");
+  command.add_option("--config", flags.configs, "Use this variant, or \"UP + DOWN\" for a layer; repeatable");
   command.add_option("--device", flags.device, kAboutDevice);
   auto* aiter = command.add_option("--aiter", flags.aiter_folder, "Also run the gfx950 kernels in this aiter folder");
   command.add_option("--aiter-kernel", flags.aiter_kernel, "Its file name without .co; default: the fastest")
@@ -134,6 +135,7 @@ void add_run(CLI::App& app, Action& action) {
   command.add_option("--b-scale", flags.b_scale, "Their scales")->required();
   command.add_option("--alpha", flags.alpha, "A factor on the product");
   command.add_option("--bias", flags.bias, "N values to add");
+  command.add_option("--limit", flags.limit, "Caps the results before the activation");
   command.add_option("--out", flags.out, "The result")->required();
   command.add_option("--config", flags.config, "Use this variant");
   command.add_option("--db", flags.databases, kAboutDatabases);

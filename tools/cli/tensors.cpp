@@ -113,6 +113,10 @@ Strides check_fp4_operand(const Tensor& codes, const Tensor& scales, Fp4Shape sh
 }
 
 Problem problem_of(const RunFlags& flags, const Tensor& a) {
+  if (const auto grouping = flags.fields.get(&Problem::grouping); grouping && grouping != Grouping::none) {
+    reject("`run` multiplies dense tensors, so it takes no --grouping {}; `bench` checks such a product",
+           name_of(*grouping));
+  }
   const auto a_dtype = dtype_of(a.array.type);
   if (!a_dtype || a_dtype == DType::fp32) a.refuse("A must be uint16 (bf16 bits), float16 or uint8 (FP4)");
   if (flags.fields.get(&Problem::a_dtype).value_or(*a_dtype) != a_dtype) a.refuse("--a-dtype names another type");
@@ -188,7 +192,7 @@ int run_product(const RunFlags& flags) {
   const Handle handle = open_handle(flags.device, flags.databases);
   Uploads uploads(handle);
 
-  Arguments arguments{.alpha = flags.alpha, .a_global_scale = flags.a_global_scale};
+  Arguments arguments{.alpha = flags.alpha, .a_global_scale = flags.a_global_scale, .limit = flags.limit};
   arguments.b_strides = check_fp4_operand(b, b_scale, b_shape(problem));
   if (problem.a_dtype == DType::fp4) {
     const Tensor a_scale("--a-scale", flags.a_scale);
@@ -203,7 +207,7 @@ int run_product(const RunFlags& flags) {
     arguments.bias_dtype = bias.float_type();
     arguments.bias = uploads.add(bias.array.data);
   }
-  NpyArray c{npy_type_of(problem.out_dtype), {problem.m, problem.n}};
+  NpyArray c{npy_type_of(problem.out_dtype), {problem.m, output_columns(problem)}};
   if (problem.l != 1 || (a.array.shape.size() == 3 && a.array.shape.front() == 1)) {
     c.shape.insert(c.shape.begin(), problem.l);
   }

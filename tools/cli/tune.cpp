@@ -6,26 +6,46 @@
 #include "codegen/registry.hpp"
 #include "codegen/variants.hpp"
 #include "commands.hpp"
+#include "core/experts.hpp"
 #include "db/lookup.hpp"
 #include "inputs.hpp"
 #include "lib/tuning/shard.hpp"
+#include "measure.hpp"
 #include "output.hpp"
+#include "tune_layers.hpp"
 #include "tune_output.hpp"
 #include "tune_run.hpp"
 
 namespace fp4jit::cli {
 namespace {
 
-std::vector<Problem> problems_of_shard(const TuneFlags& flags, const Target& target) {
+// A layer counts as one shape, so that whoever tunes its products can time it.
+Work work_of_shard(const TuneFlags& flags, const Target& target) {
   const Shard shard = flags.shard.empty() ? shard_from_slurm() : parse_shard(flags.shard);
-  const std::vector<Problem> all = read_nonempty_problems(flags.problems, target);
-  std::vector<Problem> part;
-  for (std::size_t index = 0; index < all.size(); ++index) {
-    if (shard.holds(index)) part.push_back(all[index]);
+  const Work all = read_nonempty_work(flags.problems, target);
+  Work part;
+  std::size_t index = 0;
+  for (const Problem& problem : all.problems) {
+    if (shard.holds(index++)) part.problems.push_back(problem);
+  }
+  for (const MoeProblem& layer : all.layers) {
+    if (shard.holds(index++)) part.layers.push_back(layer);
   }
   if (shard.count > 1)
     say(fmt::format("shard {}/{}: {} of {} shapes", shard.index, shard.count, part.size(), all.size()));
   return part;
+}
+
+// The work's own problems come first.
+std::vector<Problem> problems_to_tune(const Work& work) {
+  std::vector<Problem> problems = work.problems;
+  for (const MoeProblem& layer : work.layers) {
+    const auto [up, down] = products_of(layer);
+    for (const Problem& product : {up, down}) {
+      if (std::ranges::count(problems, product) == 0) problems.push_back(product);
+    }
+  }
+  return problems;
 }
 
 std::vector<DeviceInfo> devices_to_use(const TuneFlags& flags) {
@@ -45,7 +65,9 @@ TuneOptions search_options(const TuneFlags& flags, const std::vector<Problem>& p
   if (!(flags.budget_seconds > 0)) reject("--budget is {}; give seconds above zero", flags.budget_seconds);
   if (flags.jobs < 0 || !(flags.timeout_seconds >= 0)) reject("--jobs and --timeout cannot be negative");
   TuneOptions options{.budget_seconds = flags.budget_seconds, .families = flags.families};
-  for (const std::string& text : flags.configs) options.only.push_back(parse_config(text));
+  for (const std::string& text : flags.configs) {
+    for (const Config& config : parse_configs(text)) options.only.push_back(config);
+  }
   // Among several, an illegal one is only an outcome. If none is legal anywhere, the flags are at fault.
   const auto is_of_use = [&](const Config& config) {
     return std::ranges::any_of(problems, [&](const Problem& problem) { return !why_illegal(problem, config, target); });
@@ -71,15 +93,20 @@ int run_tune(const TuneFlags& flags) {
   inputs.insert(inputs.end(), {model_file(flags.problems), flags.database});
   require_distinct_files(inputs, {flags.trials_file, flags.report_file});
   const std::vector<DeviceInfo> devices = devices_to_use(flags);
-  const std::vector<Problem> problems = problems_of_shard(flags, devices.front().target);
+  const Work work = work_of_shard(flags, devices.front().target);
+  const std::vector<Problem> problems = problems_to_tune(work);
   const std::vector<TunedShape> shapes =
       tune_shapes(flags, problems, devices, search_options(flags, problems, devices.front().target));
-  print_results(shapes, devices.front(), flags.json);
+  const std::vector<TunedLayer> layers = time_layers(work.layers, shapes, flags.database, devices.front());
+  print_results(std::span(shapes).first(work.problems.size()), layers, devices.front(), flags.json);
   write_trial_pipes(flags, shapes);
-  if (std::ranges::count(shapes, kInterrupted, &TunedShape::error) != 0) {
+  if (std::ranges::count(shapes, kInterrupted, &TunedShape::error) != 0 ||
+      std::ranges::count(layers, kInterrupted, &TunedLayer::error) != 0) {
     say(fmt::format("stopped early; the finished shapes are in {}, and the same command resumes", flags.database));
   }
-  return std::ranges::all_of(shapes, &std::string::empty, &TunedShape::error) ? kDone : kFailed;
+  const bool done = std::ranges::all_of(shapes, &std::string::empty, &TunedShape::error) &&
+                    std::ranges::all_of(layers, &std::string::empty, &TunedLayer::error);
+  return done ? kDone : kFailed;
 }
 
 }  // namespace fp4jit::cli

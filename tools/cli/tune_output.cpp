@@ -13,6 +13,7 @@
 #include "db/lookup.hpp"
 #include "os/files.hpp"
 #include "output.hpp"
+#include "subject.hpp"
 
 namespace fp4jit::cli {
 namespace {
@@ -52,6 +53,46 @@ OrderedJson shape_json(const TunedShape& shape) {
   return object;
 }
 
+OrderedJson layer_json(const TunedLayer& tuned, const DeviceInfo& device) {
+  const auto& [up, down] = tuned.products;
+  const bool timed = tuned.error.empty();
+  OrderedJson object = subject_of(tuned.layer, device).key;
+  object.update({{"config", timed ? OrderedJson(tuned.config) : OrderedJson()},
+                 {"us", timed ? json_number(tuned.us) : OrderedJson()},
+                 {"source", name_of(time_source_of(device))},
+                 {"resumed", up.resumed && down.resumed},
+                 {"tried", up.result.trials.size() + down.result.trials.size()},
+                 {"variants", up.result.variants + down.result.variants},
+                 {"seconds", json_number(up.result.seconds + down.result.seconds)}});
+  if (!timed) object["error"] = tuned.error;
+  object["products"] = OrderedJson::array({shape_json(up), shape_json(down)});
+  return object;
+}
+
+std::vector<std::string> shape_row(const TunedShape& shape) {
+  const auto& winner = shape.result.winner;
+  return {stored_op(shape.problem),
+          shape_text(shape.problem),
+          winner ? time_text(winner->us) : "-",
+          speed_up_text(shape),
+          roofline_text(shape),
+          std::to_string(shape.result.trials.size()),
+          winner ? to_string(winner->config) : excerpt(shape.error)};
+}
+
+// The rows of its products, above it, have the configs.
+std::vector<std::string> layer_row(const TunedLayer& tuned, const DeviceInfo& device) {
+  const Subject subject = subject_of(tuned.layer, device);
+  const bool timed = tuned.error.empty();
+  return {subject.op,
+          subject.shape,
+          timed ? time_text(tuned.us) : "-",
+          "-",
+          roofline_share(subject, tuned.us),
+          "-",
+          timed ? "the two above" : excerpt(tuned.error)};
+}
+
 // Renames report.html to report.1.html, or to the first such name that is free.
 void set_aside(const std::filesystem::path& file) {
   if (!std::filesystem::is_regular_file(std::filesystem::symlink_status(file))) return;
@@ -89,16 +130,19 @@ std::string summary_of(const TunedShape& shape) {
                             failures_text(result.trials));
 }
 
-void print_results(const std::vector<TunedShape>& shapes, const DeviceInfo& device, bool json) {
+void print_results(std::span<const TunedShape> shapes, const std::vector<TunedLayer>& layers, const DeviceInfo& device,
+                   bool json) {
   OrderedJson objects = OrderedJson::array();
   TextTable table(
       {"op", "shape", time_heading(time_source_of(device)), "over default", "of roofline", "tried", "config"});
   for (const TunedShape& shape : shapes) {
-    const auto& winner = shape.result.winner;
     objects.push_back(shape_json(shape));
-    table.add({std::string(name_of(shape.problem.op)), shape_text(shape.problem), winner ? time_text(winner->us) : "-",
-               speed_up_text(shape), roofline_text(shape), std::to_string(shape.result.trials.size()),
-               winner ? to_string(winner->config) : excerpt(shape.error)});
+    table.add(shape_row(shape));
+  }
+  for (const TunedLayer& tuned : layers) {
+    objects.push_back(layer_json(tuned, device));
+    for (const TunedShape& product : tuned.products) table.add(shape_row(product));
+    table.add(layer_row(tuned, device));
   }
   json ? print_json(objects) : print(card_text(device) + "\n" + table.text());
 }

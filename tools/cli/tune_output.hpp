@@ -1,17 +1,21 @@
 // What `tune` shows: a line for each shape, the closing table, and the files of trials.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
 #include "commands.hpp"
 #include "lib/tuning/report.hpp"
+#include "tune_layers.hpp"
 
 namespace fp4jit::cli {
 
 std::string summary_of(const TunedShape& shape);
 
-void print_results(const std::vector<TunedShape>& shapes, const DeviceInfo& device, bool json);
+// `shapes` are those that were asked for on their own.
+void print_results(std::span<const TunedShape> shapes, const std::vector<TunedLayer>& layers, const DeviceInfo& device,
+                   bool json);
 
 // These three are about --trials and --report.
 void set_trial_files_aside(const TuneFlags& flags);

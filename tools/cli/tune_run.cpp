@@ -161,4 +161,6 @@ std::vector<TunedShape> tune_shapes(const TuneFlags& flags, const std::vector<Pr
   return Run(flags, problems, std::move(devices), std::move(options)).tune_all();
 }
 
+bool is_stopping() { return stop_requested; }
+
 }  // namespace fp4jit::cli

@@ -15,4 +15,7 @@ inline constexpr const char* kInterrupted = "interrupted";
 std::vector<TunedShape> tune_shapes(const TuneFlags& flags, const std::vector<Problem>& problems,
                                     std::vector<DeviceInfo> devices, TuneOptions options);
 
+// After such a signal, or once a result could not be saved.
+bool is_stopping();
+
 }  // namespace fp4jit::cli

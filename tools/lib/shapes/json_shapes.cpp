@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <tuple>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -26,17 +27,16 @@ bool is_our_own(const Json& object) { return object.contains("arch") && object.c
 std::optional<Shape> shape_from_object(const Json& object, std::vector<std::string>& ignored) {
   // Other programs' lines in a log have versions too, but no sizes.
   if (const auto why = why_unreadable_schema(object); why && object.contains("k")) reject("{}", *why);
-  const bool generated = is_our_own(object);
-  GivenFields fields;
+  Shape shape{.generated = is_our_own(object)};
   std::map<std::string, std::int64_t> sizes;
   for (const auto& [member, value] : object.items()) {
     const std::string name = lower_case(trim(member));
     if (name == "m" || name == "n" || name == "k" || name == "l") {
       if (!sizes.emplace(name, size_of(value)).second) reject("two members give '{}'; remove one", name);
     } else if (find_setting(name) == nullptr) {
-      if (!generated) ignored.push_back(member);
+      if (!shape.generated) ignored.push_back(member);
     } else if (!value.is_null()) {
-      read_setting(fields, name, value.is_string() ? value.get<std::string>() : json_text(value));
+      read_setting(shape, name, value.is_string() ? value.get<std::string>() : json_text(value));
     }
   }
   if (sizes.empty()) return std::nullopt;
@@ -44,7 +44,15 @@ std::optional<Shape> shape_from_object(const Json& object, std::vector<std::stri
     if (!sizes.contains(name)) reject("it has no \"{}\"", name);
   }
   sizes.emplace("l", 1);
-  return Shape{sizes["m"], sizes["n"], sizes["k"], sizes["l"], fields, {}, generated};
+  std::tie(shape.m, shape.n, shape.k, shape.l) = std::tie(sizes["m"], sizes["n"], sizes["k"], sizes["l"]);
+  return shape;
+}
+
+// As the CLI prints one. It stands for its products.
+bool is_layer(const Json& element) {
+  return element.contains("op") && element["op"].is_string() &&
+         element["op"].get_ref<const std::string&>().ends_with(kLayerSuffix) && element.contains("products") &&
+         element["products"].is_array() && !element["products"].empty();
 }
 
 Shape shape_from_element(const Json& element, std::vector<std::string>& ignored) {
@@ -91,8 +99,8 @@ std::optional<Shape> shape_from_json_line(std::string_view line, std::vector<std
 void read_json_shapes(std::string_view text, ShapeCollector& collector) {
   const std::string& name = collector.name();
   std::size_t number = 0;
-  const auto add = [&](const Json& element) {
-    std::string origin = fmt::format("{}: entry {}", name, ++number);
+  const auto add_shape = [&](const Json& element) {
+    std::string origin = fmt::format("{}: entry {}", name, number);
     std::vector<std::string> ignored;
     Shape shape;
     try {
@@ -106,6 +114,11 @@ void read_json_shapes(std::string_view text, ShapeCollector& collector) {
     }
     collector.add(std::move(shape), std::move(origin));
     collector.ignore_fields(ignored);
+  };
+  const auto add = [&](const Json& element) {
+    ++number;
+    if (!is_layer(element)) return add_shape(element);
+    for (const Json& product : element["products"]) add_shape(product);
   };
   const Json root = parse_json(text, name, {.members = {"entries", "shapes"}, .top_level = true, .on_element = add});
   if (const auto why = why_unreadable_schema(root)) fail(ErrorCode::bad_file, "{}: {}", name, *why);
@@ -143,7 +156,7 @@ ShapeList parse_model(std::string bytes, const std::string& name, std::int64_t t
 
   ShapeList list;
   try {
-    for (const Layer& layer : linear_layers({type, size}, tensor_parallel)) {
+    for (const LinearLayer& layer : linear_layers({type, size}, tensor_parallel)) {
       for (const std::int64_t m : batch_sizes) {
         list.shapes.push_back({.m = m, .n = layer.n, .k = layer.k, .origin = fmt::format("{}: {}", name, layer.name)});
       }

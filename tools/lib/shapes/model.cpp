@@ -20,7 +20,7 @@ class Model {
  public:
   Model(const ModelConfig& config, std::int64_t ranks) : config_(config), ranks_(ranks), hidden_(need("hidden_size")) {}
 
-  std::vector<Layer> layers() {
+  std::vector<LinearLayer> layers() {
     // gpt-oss keeps only its experts in FP4.
     if (config_.type != "gpt_oss") {
       if (find("kv_lora_rank") != 0) {
@@ -100,12 +100,12 @@ class Model {
   const ModelConfig& config_;
   std::int64_t ranks_;
   std::int64_t hidden_;
-  std::vector<Layer> layers_;
+  std::vector<LinearLayer> layers_;
 };
 
 }  // namespace
 
-std::vector<Layer> linear_layers(const ModelConfig& config, std::int64_t tensor_parallel) {
+std::vector<LinearLayer> linear_layers(const ModelConfig& config, std::int64_t tensor_parallel) {
   if (tensor_parallel < 1) reject("the tensor-parallel degree is {}; it must be at least 1", tensor_parallel);
   return Model(config, tensor_parallel).layers();
 }

@@ -15,13 +15,13 @@ struct ModelConfig {
   std::function<std::optional<std::int64_t>(const char* key)> size;
 };
 
-struct Layer {
+struct LinearLayer {
   std::string name;
   std::int64_t n = 0;
   std::int64_t k = 0;
 };
 
 // Throws if a size is missing, or cannot be divided among the ranks.
-std::vector<Layer> linear_layers(const ModelConfig& config, std::int64_t tensor_parallel);
+std::vector<LinearLayer> linear_layers(const ModelConfig& config, std::int64_t tensor_parallel);
 
 }  // namespace fp4jit

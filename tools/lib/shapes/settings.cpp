@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/text.hpp"
+#include "core/experts.hpp"
 #include "lib/shapes/readers.hpp"
 
 namespace fp4jit {
@@ -16,26 +17,74 @@ constexpr std::string_view kBothScaleLayouts = "scale_layout";
 
 template <typename Value>
 Value parse_value(std::string_view text) {
-  if constexpr (std::is_same_v<Value, Op>) {
-    return parse_stored_op(excerpt(lower_case(trim(text))));
-  } else if constexpr (std::is_enum_v<Value>) {
+  if constexpr (std::is_enum_v<Value>) {
     return parse_name<Value>(excerpt(lower_case(trim(text))));
   } else {
     return parse_size(text);
   }
 }
 
-Problem usual_problem(const Shape& shape, Op op) {
-  return {.op = op,
+// The defaults of some fields follow from what is given for others.
+Problem usual_problem(const Shape& shape, const Problem& given) {
+  const bool packed = given.op == Op::nvfp4 && !is_routed(given);
+  const bool first_of_layer = given.grouping == Grouping::moe_up;
+  // Repacking a layer's weights interleaves them.
+  const bool repacked = first_of_layer && given.b_layout == Layout::native;
+  return {.op = given.op,
           .m = shape.m,
           .n = shape.n,
           .k = shape.k,
           .l = shape.l,
-          .a_dtype = op == Op::nvfp4 ? DType::fp4 : DType::bf16,
-          .out_dtype = op == Op::nvfp4 ? DType::fp16 : DType::bf16,
+          .a_dtype = packed ? DType::fp4 : DType::bf16,
+          .out_dtype = is_routed(given)        ? given.a_dtype
+                       : given.op == Op::nvfp4 ? DType::fp16
+                                               : DType::bf16,
           .b_layout = Layout::native,
           .b_scale_layout = Layout::native,
-          .a_scale_layout = Layout::native};
+          .a_scale_layout = Layout::native,
+          .activation = first_of_layer ? Activation::silu : Activation::none,
+          .gate_layout = repacked ? GateLayout::interleaved : GateLayout::halves};
+}
+
+// The shape's fields, with the grouping that the suffix of its op names if nothing else gives one.
+GivenFields own_fields(const Shape& shape) {
+  GivenFields fields = shape.fields;
+  if (shape.stored_op.empty()) return fields;
+  std::vector<std::string> known;
+  for (const Grouping grouping : Names<Grouping>::all()) {
+    known.push_back(
+        stored_op({.op = parse_stored_op(shape.stored_op), .activation = Activation::silu, .grouping = grouping}));
+    if (known.back() == shape.stored_op) {
+      return fields.set(&Problem::grouping, fields.get(&Problem::grouping).value_or(grouping));
+    }
+  }
+  reject("unknown op '{}'; this release has {}", shape.stored_op, fmt::join(known, ", "));
+}
+
+// `first` wins over `second`, and that over the defaults.
+Problem problem_with(const Shape& shape, const GivenFields& first, const GivenFields& second) {
+  const auto with_given = [&](const Problem& problem) { return first.over(second.over(problem)); };
+  return with_given(usual_problem(shape, with_given({.b_layout = Layout::native})));
+}
+
+void require_layer_options(const GivenFields& options) {
+  if (options.get(&Problem::grouping)) reject("--grouping is not for --moe; it goes with --shape, for one product");
+  if (!options.get(&Problem::experts) || !options.get(&Problem::topk)) reject("--moe needs --experts E and --topk K");
+  // --scale-layout gives both.
+  if (const auto layout = options.get(&Problem::a_scale_layout);
+      layout && layout != options.get(&Problem::b_scale_layout)) {
+    reject("--a-scale-layout is not for --moe, whose tokens have no scales; use --scale-layout for the weights");
+  }
+}
+
+void require_options_count(const GivenFields& options, const Problem& up) {
+  if (up.out_dtype != up.a_dtype) reject("a layer gives the type that it takes; leave --out-dtype out");
+  if (options.get(&Problem::gate_layout) && !is_gated(up.activation)) {
+    reject("the activation {} has no gate; leave --gate-layout out", name_of(up.activation));
+  }
+  if (options.get(&Problem::rule) && a_encoding_of(up) == AEncoding::wide) {
+    reject("the op {} quantises nothing; leave --rule out", name_of(up.op));
+  }
 }
 
 }  // namespace
@@ -67,8 +116,19 @@ void read_setting(GivenFields& fields, std::string_view name, std::string_view t
     }
     return;
   }
+  if (name == "op" && text.find('/') != std::string_view::npos) {
+    reject("only files give an op a suffix, as in '{}'; here use --grouping or --activation", excerpt(text));
+  }
   const auto read = [&]<typename Value>(const auto& /*field*/, Value& value) { value = parse_value<Value>(text); };
   if (!fields.read_named(name, read)) reject("a problem has no field '{}'", name);
+}
+
+void read_setting(Shape& shape, std::string_view name, std::string_view text) {
+  if (const std::size_t slash = text.find('/'); name == "op" && slash != std::string_view::npos) {
+    shape.stored_op = excerpt(lower_case(trim(text)));
+    text = text.substr(0, slash);
+  }
+  read_setting(shape.fields, name, text);
 }
 
 const Columns& shape_columns() {
@@ -86,22 +146,49 @@ Shape shape_from_row(const Row& row) {
   Shape shape{parse_size(row.at("m")), parse_size(row.at("n")), parse_size(row.at("k"))};
   for (const auto& [name, cell] : row) {
     if (name == "l") shape.l = parse_size(cell);
-    if (find_setting(name) != nullptr) read_setting(shape.fields, name, cell);
+    if (find_setting(name) != nullptr) read_setting(shape, name, cell);
   }
   return shape;
 }
 
 Problem make_problem(const Shape& shape, const GivenFields& options, const Target* target) {
-  const auto with_given = [&](const Problem& problem) { return options.over(shape.fields.over(problem)); };
   try {
-    Problem problem = with_given(usual_problem(shape, with_given({}).op));
-    problem = resolve_layouts(problem, target);
+    const GivenFields own = own_fields(shape);
+    if (!shape.stored_op.empty()) check_stored_op(problem_with(shape, own, options), shape.stored_op);
+    const Problem problem = resolve_layouts(problem_with(shape, options, own), target);
     validate(problem);
     return canonical(problem);
   } catch (const Error& error) {
     if (shape.origin.empty()) throw;
     fail(error.code(), "{}: {}", shape.origin, error.what());
   }
+}
+
+MoeProblem make_layer(std::string_view sizes, const GivenFields& options, const Target* target) {
+  const auto shape = match_shape(sizes);
+  if (!shape || shape->l != 1) {
+    reject("'{}' is no layer; write TxHxI for tokens, hidden and intermediate, as in 16x2880x2880", excerpt(sizes));
+  }
+  require_layer_options(options);
+  const Problem up = problem_with(*shape, options, GivenFields().set(&Problem::grouping, Grouping::moe_up));
+  require_options_count(options, up);
+  const MoeProblem layer = resolve_layouts({.op = up.op,
+                                            .tokens = shape->m,
+                                            .hidden = shape->n,
+                                            .intermediate = shape->k,
+                                            .experts = up.experts,
+                                            .topk = up.topk,
+                                            .dtype = up.a_dtype,
+                                            .activation = up.activation,
+                                            .gate_layout = up.gate_layout,
+                                            .w13_layout = up.b_layout,
+                                            .w13_scale_layout = up.b_scale_layout,
+                                            .w2_layout = up.b_layout,
+                                            .w2_scale_layout = up.b_scale_layout,
+                                            .rule = up.rule},
+                                           target);
+  validate(layer);
+  return layer;
 }
 
 }  // namespace fp4jit

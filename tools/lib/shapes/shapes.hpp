@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/problem_fields.hpp"
+#include "fp4jit/moe.hpp"
 
 namespace fp4jit {
 
@@ -17,6 +18,9 @@ inline constexpr std::size_t kMaxShapes = 1'000'000;
 // These two hold for lists and tables, and not for logs.
 inline constexpr std::size_t kMaxLineBytes = std::size_t{1} << 20;
 inline constexpr std::size_t kMaxSkippedLines = 10'000;
+
+// What follows the op in a layer's JSON object, whose member "products" holds its two problems.
+inline constexpr std::string_view kLayerSuffix = "/moe";
 
 // What a flag, a column or a JSON member can give besides the sizes: a field, or scale_layout for both operands.
 struct Setting {
@@ -40,7 +44,11 @@ struct Shape {
   GivenFields fields;
   std::string origin;      // for messages, as in "shapes.csv:7"
   bool generated = false;  // a program wrote it, so a fault in it costs this shape and not the file
+  std::string stored_op;   // where a file's op has a suffix, which make_problem() holds against the other fields
 };
+
+// The same for a file, whose op may have a suffix.
+void read_setting(Shape& shape, std::string_view name, std::string_view text);
 
 struct ShapeList {
   std::vector<Shape> shapes;
@@ -60,5 +68,8 @@ ShapeList parse_model(std::string bytes, const std::string& name, std::int64_t t
 
 // A valid, canonical problem with concrete layouts. `options` come first, then the shape's own fields, then defaults.
 Problem make_problem(const Shape& shape, const GivenFields& options, const Target* target = nullptr);
+
+// Likewise for the layer "TxHxI". Throws for an option that means nothing to it.
+MoeProblem make_layer(std::string_view sizes, const GivenFields& options, const Target* target = nullptr);
 
 }  // namespace fp4jit

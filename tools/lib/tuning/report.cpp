@@ -56,9 +56,11 @@ std::string trials_csv(std::span<const TunedShape> shapes) {
   std::string text = field_cells([](const auto& field) { return field.name; }) +
                      "arch,device,compute_units,config,outcome,us,source,finalist,winner,error,memory_gb_per_s\n";
   for (const TunedShape& shape : shapes) {
-    const std::string head =
-        fmt::format("{}{},{},{}", field_cells([&](const auto& field) { return value_text(field, shape.problem); }),
-                    shape.device.target.arch, csv_cell(shape.device.name), shape.device.target.compute_units);
+    const auto cell_of = [&](const auto& field) {
+      return field.name == "op" ? stored_op(shape.problem) : value_text(field, shape.problem);
+    };
+    const std::string head = fmt::format("{}{},{},{}", field_cells(cell_of), shape.device.target.arch,
+                                         csv_cell(shape.device.name), shape.device.target.compute_units);
     for (const Trial& trial : shape.result.trials) {
       const auto& [outcome, us, error] = trial.result;
       text += fmt::format("{},{},{},{},{},{:d},{:d},{},{:.0f}\n", head, csv_cell(to_string(trial.config)),
