@@ -30,6 +30,19 @@ class Problem:
         return f"{self.op} {self.shape}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Layer(Problem):
+    """A mixture-of-experts layer: m is the number of tokens, n the hidden size and k the intermediate size."""
+
+    model: str
+    experts: int
+    topk: int
+    activation: str
+
+    def __str__(self) -> str:
+        return f"{self.op} {self.model} T={self.m}"
+
+
 @dataclass
 class Figure:
     """A time and the variant that gave it, or else why there is no time."""
@@ -37,6 +50,7 @@ class Figure:
     us: float | None
     note: str = ""
     origin: str = ""  # how fp4jit chose the variant
+    skewed_us: float | None = None  # a layer's time under skewed routing
 
 
 @dataclass
@@ -127,7 +141,8 @@ def load_run(path: Path) -> Run:
         run = Run(saved["card"], [], separate, dict(saved.get("setting", {})))
         for row in saved["rows"]:
             peers = {name: Figure(**figure) for name, figure in row["peers"].items()}
-            parts = {"problem": Problem(**row["problem"]), "ours": Figure(**row["ours"]), "peers": peers}
+            kind = Layer if "experts" in row["problem"] else Problem
+            parts = {"problem": kind(**row["problem"]), "ours": Figure(**row["ours"]), "peers": peers}
             tuned = Figure(**row["tuned"]) if row.get("tuned") else None
             run.rows.append(Row(**(row | parts | {"tuned": tuned})))
         if not run.rows:

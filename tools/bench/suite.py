@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from figures import Problem, Run, SeparateRun
+from peers import FLOOR
 
 # The shapes of GPU MODE's amd-mxfp4-mm.
 SMALL = [(4, 2880, 512), (16, 2112, 7168), (32, 4096, 512), (32, 2880, 512), (64, 7168, 2048), (256, 3072, 1536)]
@@ -19,12 +20,14 @@ PROBLEMS = [
 ]
 
 
-def add_separate_runs(run: Run) -> None:
+def add_separate_runs(run: Run, file: str = "separate_runs.json") -> None:
     """All are shown, but only those from the same model of card are peers to beat."""
-    saved = json.loads(Path(__file__).with_name("separate_runs.json").read_text(encoding="utf-8"))
+    saved = json.loads(Path(__file__).with_name(file).read_text(encoding="utf-8"))
     run.separate = [SeparateRun(**other) for other in saved]
     comparable = [other for other in run.separate if other.card == run.card]
     for row in run.rows:
         name = str(row.problem)
-        if times := [(other.us[name], other.peer) for other in comparable if name in other.us]:
-            row.table_peer_us, row.table_peer = min(times)
+        times = {other.peer: other.us[name] for other in comparable if name in other.us}
+        row.table_floor_us = times.pop(FLOOR, None)
+        if times:
+            row.table_peer_us, row.table_peer = min((us, peer) for peer, us in times.items())

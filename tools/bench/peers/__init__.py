@@ -6,3 +6,4 @@ Each peer's module has a function `variants(case)`, for a sweep. Those in UNTUNE
 PEERS = {"cuBLAS": "peers.cublas", "Humming": "peers.humming_layer", "Triton": "peers.triton_gemm"}
 UNTUNED_PEERS = ("cuBLAS", "Humming")
 OURS, OURS_TUNED = "fp4jit", "fp4jit, tuned"
+FLOOR = "floor"

@@ -63,20 +63,20 @@ def checked_entrant(case: Case, variant: Variant) -> Entrant:
     return Entrant(variant, launches, graph)
 
 
-def replay_ms(entrants: Sequence[Entrant], rounds: int) -> list[float]:
-    """Each entrant's median."""
-    turns = [entrants[-1], *list(entrants) * rounds]  # the first is untimed, and lets the host get ahead
+def replay_ms(graphs: Sequence[torch.cuda.CUDAGraph], rounds: int) -> list[float]:
+    """Each graph's median."""
+    turns = [graphs[-1], *list(graphs) * rounds]  # the first is untimed, and lets the host get ahead
     events = [torch.cuda.Event(enable_timing=True) for _ in turns]
-    for entrant, event in zip(turns, events, strict=True):
-        entrant.graph.replay()
+    for graph, event in zip(turns, events, strict=True):
+        graph.replay()
         event.record()
     events[-1].synchronize()
     times = [before.elapsed_time(after) for before, after in itertools.pairwise(events)]
-    return [statistics.median(times[place :: len(entrants)]) for place in range(len(entrants))]
+    return [statistics.median(times[place :: len(graphs)]) for place in range(len(graphs))]
 
 
 def timed(entrants: dict[str, Entrant]) -> Iterator[Report]:
-    field = list(entrants.values())
+    field = [entrant.graph for entrant in entrants.values()]
     rounds = min(FINAL_REPLAYS, max(LEAST_REPLAYS, int(REPLAYS_MS / sum(replay_ms(field, 1)))))
     for (name, entrant), ms in zip(entrants.items(), replay_ms(field, rounds), strict=True):
         yield Report(name, Figure(1e3 * ms / len(entrant.launches), entrant.variant.label, entrant.variant.origin))

@@ -1,0 +1,130 @@
+#!/usr/bin/env python3
+"""Times fp4jit.moe, Humming, bf16 torch._grouped_mm and the read floor on one NVIDIA card, and checks every output.
+
+By default it runs the benchmark's 20 problems, four models at five numbers of tokens. It also shows our separate
+measurements of Marlin, matmul_ogs and a longer sweep of Humming, which count on the same model of card. The fastest
+peer is the one to beat. It needs the fp4jit package, PyTorch and Triton; Humming needs the package humming-kernels,
+and the chart matplotlib.
+
+    moe.py --json moe.json --chart moe.svg
+    moe.py --contestants fp4jit --db tuned.json --skew
+    moe.py --only mixtral-8x7b 64x6x2048x1408 --tokens 4 512
+"""
+
+import argparse
+import contextlib
+import os
+import re
+import sys
+from pathlib import Path
+
+import moe_suite
+from figures import Figure, Layer, Row, Run, load_run, save_run
+from moe_report import head_text, row_text, summary_text
+from peers import FLOOR, OURS, processes
+from peers.crew import Crew
+from peers.moe import CONTESTANTS, LayerHeat, warm_up_heats
+from progress import say
+from report import draw_chart
+from suite import add_separate_runs
+
+WORK = "peers.moe.turns"
+
+
+def refuse_bad_setting(options: argparse.Namespace, layers: list[Layer]) -> None:
+    if not re.fullmatch(r"cuda:\d+", options.device):
+        raise ValueError(f"the peers run on NVIDIA cards alone, so --device must be cuda:N, not {options.device}")
+    if options.db and not options.db.exists():
+        raise ValueError(f"--db is {options.db}, which does not exist")
+    for path in filter(None, (options.json, options.chart)):
+        if not path.parent.is_dir():
+            raise ValueError(f"{path} cannot be written, since its folder does not exist")
+    for layer in layers if options.skew else ():
+        moe_suite.hot_experts(layer)
+
+
+def measure(options: argparse.Namespace) -> Run:
+    layers = [moe_suite.layer_of(model, tokens, options.op) for model in options.only for tokens in options.tokens]
+    refuse_bad_setting(options, layers)
+    names = [name for name in CONTESTANTS if name == OURS or name in options.contestants]
+    peers = [name for name in names if name not in (OURS, FLOOR)]
+    heats = [LayerHeat(layer, names, timed=True, tuned_database=options.db, skew=options.skew) for layer in layers]
+    warm_ups = warm_up_heats(heats)
+
+    processes.preload()
+    with contextlib.closing(Crew(WORK, options.device, options.timeout)) as crew:
+        say(f"compiling for {len(layers)} problems")
+        for done, _ in enumerate(crew.run(warm_ups, options.jobs), 1):
+            if done % options.jobs == 0:
+                say(f"compiled {done} of {len(warm_ups)} parts")
+        say("timing")
+        setting = {"problems": str(len(layers))} | crew.setting | ({"database": options.db.name} if options.db else {})
+        run = Run(setting.pop("card"), [], setting=setting)
+        print(head_text(run, peers), flush=True)
+        for heat in crew.run(heats, width=1):
+            figures = {name: heat.figures[name] for name in peers}
+            floor_us = heat.figures.get(FLOOR, Figure(None)).us
+            run.rows.append(Row(heat.problem, ours=heat.figures[OURS], floor_us=floor_us, peers=figures))
+            add_separate_runs(run, "separate_moe_runs.json")
+            print(row_text(run.rows[-1]), flush=True)
+            if options.json:
+                save_run(run, options.json)
+    say("done")
+    return run
+
+
+def shown_again(path: Path) -> Run:
+    run = load_run(path)
+    if not all(isinstance(row.problem, Layer) for row in run.rows):
+        raise ValueError(f"{path} holds products, not layers; compare.py or unseen.py wrote it")
+    print(head_text(run, list(run.rows[0].peers)), *map(row_text, run.rows), sep="\n")
+    return run
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--redraw", type=Path, metavar="FILE", help="run nothing: show the figures that --json saved")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        default=moe_suite.BENCHMARK_MODELS,
+        metavar="MODEL",
+        help=f"of {', '.join(moe_suite.SIZES)}; default: the first four. Any other layer with SiLU is ExKxHxI: "
+        "experts, experts per token, hidden size, intermediate size",
+    )
+    parser.add_argument("--tokens", nargs="+", type=int, default=moe_suite.TOKENS, help="default: 1 16 128 1024 8192")
+    parser.add_argument("--op", choices=moe_suite.OPS, help="default: nvfp4-w4a16 for Qwen, else mxfp4-w4a16")
+    parser.add_argument(
+        "--contestants", nargs="+", choices=CONTESTANTS, default=CONTESTANTS, help="default: all; fp4jit always runs"
+    )
+    parser.add_argument("--skew", action="store_true", help="also time half of all slots on a tenth of the experts")
+    parser.add_argument("--db", type=Path, help="a tuning database for fp4jit, which comes before the shipped one")
+    parser.add_argument("--device", default="cuda:0", help="default: cuda:0")
+    parser.add_argument("--jobs", type=int, default=min(16, os.cpu_count() or 1), help="processes that compile at once")
+    parser.add_argument("--timeout", type=float, default=90, help="seconds for one contestant on one problem")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure, after each row")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups into an .svg or .png file")
+    options = parser.parse_args()
+    options.only, options.tokens = list(dict.fromkeys(options.only)), list(dict.fromkeys(options.tokens))
+    if options.jobs < 1 or not 0 < options.timeout <= 86400:
+        parser.error("--jobs must be positive, and --timeout positive and at most a day")
+    return options
+
+
+def main() -> int:
+    options = parse_options()
+    try:
+        run = shown_again(options.redraw) if options.redraw else measure(options)
+        print(summary_text(run), flush=True)
+        if options.json:
+            save_run(run, options.json)
+        if options.chart:
+            draw_chart(run, options.chart)
+    except (OSError, ValueError, ImportError) as error:
+        print(f"moe.py: {error}", file=sys.stderr)
+        return 1
+    return 0 if all(row.ours.us for row in run.rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

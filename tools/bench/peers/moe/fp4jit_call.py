@@ -1,0 +1,49 @@
+"""fp4jit's public Python call, on experts that were repacked to the `native` layouts."""
+
+import dataclasses
+from collections.abc import Container, Sequence
+
+import fp4jit
+from peers.moe.case import GPT_OSS_LIMIT, Case, Weights
+from peers.moe.contestant import Entry
+
+
+def repacked(weights: Weights) -> fp4jit.Experts:
+    layer, w13, w2 = weights.layer, weights.matrix(0), weights.matrix(1)
+    experts = fp4jit.Experts(
+        *(fp4jit.Fp4Tensor(w.codes, w.scales, format=layer.format) for w in (w13, w2)),
+        activation=layer.activation,
+        gate_layout="interleaved",
+        limit=GPT_OSS_LIMIT if weights.gpt_oss else None,
+        w13_bias=weights.biases[0],
+        w2_bias=weights.biases[1],
+        w13_global=None if w13.factors is None else w13.factors[:, None].repeat(1, 2),
+        w2_global=w2.factors,
+    )
+    return fp4jit.repack(experts)
+
+
+def copy_of(experts: fp4jit.Experts) -> fp4jit.Experts:
+    w13, w2 = (
+        dataclasses.replace(w, codes=w.codes.clone(), scales=w.scales.clone()) for w in (experts.w13, experts.w2)
+    )
+    return dataclasses.replace(experts, w13=w13, w2=w2)
+
+
+def run_layer(case: Case, call: int, experts: fp4jit.Experts) -> None:
+    fp4jit.moe(case.x, experts, case.topk_ids[call], case.topk_weights[call], op=case.layer.op, out=case.y)
+
+
+class Ours:
+    def warm_up(self, case: Case, tiling: Sequence[int]) -> None:
+        run_layer(case, 0, repacked(case.weights))
+
+    def entry(self, case: Case, failed: Container[str]) -> Entry:
+        first = repacked(case.weights)
+        copies = [first, *(copy_of(first) for _ in range(case.copies - 1))]
+        choice = fp4jit.explain_moe(case.x, first, case.layer.topk, op=case.layer.op)
+        return Entry(choice.config, lambda case, call: run_layer(case, call, copies[call % len(copies)]), choice.origin)
+
+
+def contestant(name: str, weights: Weights) -> Ours:
+    return Ours()
