@@ -1,4 +1,4 @@
-// gemm, plans, warm_up and explain.
+// Products and layers: running them, plans, warm-up and explanations.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
@@ -7,6 +7,7 @@
 #include "base/error.hpp"
 #include "core/names.hpp"
 #include "core/problem_fields.hpp"
+#include "python/moe_layer.hpp"
 #include "python/product.hpp"
 #include "python/session.hpp"
 
@@ -53,9 +54,9 @@ void require_planned(const PreparedPlan& prepared, const Product& product) {
 }
 
 nb::object gemm(nb::handle a, nb::handle b, const nb::dict& choices, nb::handle out, nb::handle bias, nb::handle alpha,
-                nb::handle a_global_scale) {
+                nb::handle a_global_scale, nb::handle limit, nb::handle groups) {
   Product product(a, b, read_choices(choices), out);
-  return product.run(handle_for(product.first()), nullptr, {bias, alpha, a_global_scale, nb::none()});
+  return product.run(handle_for(product.first()), nullptr, {bias, alpha, a_global_scale, limit, nb::none(), groups});
 }
 
 PreparedPlan prepare(nb::handle a, nb::handle b, const nb::dict& choices, const std::string& config) {
@@ -70,10 +71,10 @@ PreparedPlan prepare(nb::handle a, nb::handle b, const nb::dict& choices, const 
 }
 
 nb::object run(const PreparedPlan& prepared, nb::handle a, nb::handle b, nb::handle out, nb::handle bias,
-               nb::handle alpha, nb::handle a_global_scale, nb::handle workspace) {
+               nb::handle alpha, nb::handle a_global_scale, nb::handle limit, nb::handle workspace) {
   Product product(a, b, prepared.choices, out);
   require_planned(prepared, product);
-  return product.run(*prepared.handle, &prepared.plan, {bias, alpha, a_global_scale, workspace});
+  return product.run(*prepared.handle, &prepared.plan, {bias, alpha, a_global_scale, limit, workspace, nb::none()});
 }
 
 void warm_up(nb::handle a, nb::handle b, const nb::dict& choices) {
@@ -89,16 +90,47 @@ nb::tuple explain(nb::handle a, nb::handle b, const nb::dict& choices) {
   return tuple_of(handle_for(product.first()).explain(product.problem()));
 }
 
+nb::object moe(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule, nb::handle topk_ids,
+               nb::handle topk_weights, nb::handle weight_on_input, nb::handle expert_map, nb::handle out,
+               nb::handle workspace) {
+  MoeLayer layer(x, experts, op, rule);
+  return layer.run(handle_for(layer.first()), {topk_ids, topk_weights, weight_on_input, expert_map, out, workspace});
+}
+
+void warm_up_moe(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule, nb::handle topk) {
+  const MoeLayer layer(x, experts, op, rule);
+  const MoeProblem problem = layer.problem(topk);
+  const Handle& handle = handle_for(layer.first());
+  const Stream stream = current_stream(layer.first());
+  const nb::gil_scoped_release unlocked;
+  handle.warm_up_moe(problem, 1, stream);
+}
+
+nb::tuple explain_moe(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule, nb::handle topk) {
+  const MoeLayer layer(x, experts, op, rule);
+  return tuple_of(handle_for(layer.first()).explain_moe(layer.problem(topk)));
+}
+
+std::size_t moe_workspace_bytes(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule, nb::handle topk) {
+  const MoeLayer layer(x, experts, op, rule);
+  return handle_for(layer.first()).moe_workspace_bytes(layer.problem(topk));
+}
+
 }  // namespace
 
 void bind_products(nb::module_& module) {
   const auto any = nb::arg().none();
-  module.def("gemm", gemm, any, any, nb::arg(), any, any, any, any);
+  module.def("gemm", gemm, any, any, nb::arg(), any, any, any, any, any, any);
   module.def("prepare", prepare, any, any, nb::arg(), nb::arg());
   module.def("warm_up", warm_up, any, any, nb::arg());
   module.def("explain", explain, any, any, nb::arg());
+  module.def("moe", moe, any, any, any, any, any, any, any, any, any, any);
+  module.def("warm_up_moe", warm_up_moe, any, any, any, any, any);
+  module.def("explain_moe", explain_moe, any, any, any, any, any);
+  module.def("moe_workspace_bytes", moe_workspace_bytes, any, any, any, any, any);
+  module.def("check_experts", [](nb::handle experts) { const Experts checked(experts); }, any);
   nb::class_<PreparedPlan>(module, "Plan")
-      .def("run", run, any, any, any, any, any, any, any)
+      .def("run", run, any, any, any, any, any, any, any, any)
       .def("workspace_bytes", [](const PreparedPlan& prepared) { return prepared.plan.workspace_bytes(); })
       .def("explanation", [](const PreparedPlan& prepared) { return tuple_of(prepared.plan.explanation()); });
 }

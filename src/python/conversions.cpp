@@ -32,12 +32,14 @@ void measure_dense(Fp4Operand& operand, Leading leading, Access access) {
   require_contiguous(operand.codes);
   if (access == Access::write) require_contiguous(operand.scales);
   const Fp4Shape& shape = operand.shape;
-  const ScaleGrid grid = padded_scale_grid(shape.scale_layout, shape.rows, blocks_per_row(shape));
-  if (shape.rows == 0 || operand.strides.scale_batch == grid.rows * grid.columns) return;
+  const ScaleGrid grid = scale_grid_of(shape);
+  const bool stacked = is_stacked(shape.scale_layout);
+  const std::int64_t bytes = stacked ? element_count(operand.scales.sizes()) : operand.strides.scale_batch;
+  if (shape.rows == 0 || bytes == grid.rows * grid.columns) return;
   if (shape.scale_layout == Layout::plain) refuse_strides(operand.scales, "no gaps between its matrices");
-  if (shape.l > 1 || access == Access::write) {
-    reject("{} has shape {}; expected [{}, {}] for each matrix", operand.scales.name,
-           shape_text(operand.scales.sizes()), grid.rows, grid.columns);
+  if ((shape.l > 1 && !stacked) || access == Access::write) {
+    reject("{} has shape {}; expected [{}, {}] for {}", operand.scales.name, shape_text(operand.scales.sizes()),
+           grid.rows, grid.columns, stacked ? "all the rows" : "each matrix");
   }
 }
 
@@ -88,15 +90,17 @@ void dequantise_into(nb::handle x, nb::handle out) {
       });
 }
 
-void repack_into(nb::handle x, nb::handle out) {
+void repack_into(nb::handle x, nb::handle out, nb::handle gate_layout, nb::handle new_gate_layout) {
   Fp4Operand from = read_fp4(x, kInput);
   Fp4Operand to = read_fp4(out, kOutput, Access::write);
-  const Leading leading = leading_if(merges(from) && merges(to));
+  const auto order = read_name<GateLayout>(gate_layout, "", "gate_layout");
+  const auto new_order = read_name<GateLayout>(new_gate_layout, "", "gate_layout");
+  const Leading leading = leading_if(merges(from) && merges(to) && order == new_order);
   measure_dense(from, leading, Access::read);
   require_same_place(to.codes, from.codes);
   require_shape(to.codes, from.codes.leading(1), from.shape.k / 2, "the shape of x.codes");
   measure_dense(to, leading, Access::write);
-  const RepackOptions options{to.shape.layout, to.shape.scale_layout, from.column_major_scales};
+  const RepackOptions options{to.shape.layout, to.shape.scale_layout, from.column_major_scales, order, new_order};
   convert(
       from.codes,
       [&] { repack(from.shape, from.codes.data, from.scales.data, to.codes.data, to.scales.data, options); },
@@ -133,8 +137,9 @@ bool is_foreign(nb::handle codes, nb::handle layout) {
 }
 
 nb::tuple scale_tile(nb::handle scale_layout) {
-  const ScaleGrid tile = padded_scale_grid(read_name<Layout>(scale_layout, "", "scale_layout"), 1, 1);
-  return nb::make_tuple(tile.rows, tile.columns);
+  const auto layout = read_name<Layout>(scale_layout, "", "scale_layout");
+  const ScaleGrid tile = padded_scale_grid(layout, 1, 1);
+  return nb::make_tuple(tile.rows, tile.columns, is_stacked(layout));
 }
 
 // These two check the dtypes as well.
@@ -156,7 +161,7 @@ void bind_conversions(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("quantize", quantise_into, any, any, any);
   module.def("dequantize", dequantise_into, any, any);
-  module.def("repack", repack_into, any, any);
+  module.def("repack", repack_into, any, any, any, any);
   module.def("concrete_layouts", concrete_layouts, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
   module.def("is_foreign", is_foreign);
   module.def("scale_tile", scale_tile);

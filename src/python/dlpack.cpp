@@ -1,5 +1,6 @@
 #include "python/dlpack.hpp"
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "base/error.hpp"
@@ -89,7 +90,7 @@ std::string place_text(Place place) {
                                    : fmt::format("{}:{}", place.kind == Place::cuda ? "cuda" : "hip", place.ordinal);
 }
 
-Tensor read_tensor(nb::handle object, const char* name, Access access) {
+Tensor read_tensor(nb::handle object, const char* name, Access access, Axes axes) {
   Tensor tensor{.name = name, .source = nb::borrow(object)};
   nb::dlpack::dltensor view;
   if (const Exchange* exchange = exchange_of(object); exchange == nullptr) {
@@ -99,11 +100,14 @@ Tensor read_tensor(nb::handle object, const char* name, Access access) {
     nb::raise_from(cause, PyExc_ValueError, "%s has no memory to share; expected a strided tensor on a GPU or the CPU",
                    name);
   }
-  if (view.ndim < 1 || view.ndim > kMaxRank) reject("{} has {} axes; expected 1 to {}", name, view.ndim, kMaxRank);
+  if ((view.ndim < 1 && axes == Axes::some) || view.ndim > kMaxRank) {
+    reject("{} has {} axes; expected 1 to {}", name, view.ndim, kMaxRank);
+  }
   tensor.data = static_cast<std::byte*>(view.data) + view.byte_offset;
   tensor.place = place_of(view.device, name);
   tensor.dtype = view.dtype;
-  tensor.rank = view.ndim;
+  tensor.rank = std::max(view.ndim, 1);
+  tensor.shape[0] = 1;
   std::int64_t dense = 1;
   for (int axis = view.ndim - 1; axis >= 0; --axis) {
     tensor.shape[axis] = view.shape[axis];
@@ -123,7 +127,7 @@ Stream current_stream(const Tensor& tensor) {
     // The table that tvm-ffi adds to PyTorch 2.9 and older may answer null on ROCm, whatever the stream is.
     if (stream != nullptr || tensor.place.kind != Place::hip) return stream;
   }
-  static const nb::handle name = PyUnicode_InternFromString("current_stream");
+  static const nb::handle name = interned("current_stream");
   return reinterpret_cast<Stream>(
       nb::cast<std::uintptr_t>(frameworks().attr(name)(tensor.source, tensor.place.ordinal)));
 }
@@ -139,15 +143,35 @@ Tensor empty_like(const Tensor& like, Sizes shape, std::string_view dtype, const
                      Access::write);
 }
 
+Tensor scalar_product(const Tensor& left, const Tensor& right) {
+  return read_tensor(left.source.attr("reshape")(1) * right.source.attr("reshape")(1), left.name);
+}
+
 nb::object graph_scratch(const Tensor& like, std::size_t bytes) {
   return frameworks().attr("graph_scratch")(like.source, bytes);
 }
 
+bool is_fp32(const Tensor& tensor) { return tensor.dtype == dtype_of(Code::Float, 32); }
+
 DType value_dtype(const Tensor& tensor) {
   if (tensor.dtype == dtype_of(Code::Bfloat, 16) || tensor.dtype == dtype_of(Code::UInt, 16)) return DType::bf16;
   if (tensor.dtype == dtype_of(Code::Float, 16)) return DType::fp16;
-  if (tensor.dtype == dtype_of(Code::Float, 32)) return DType::fp32;
+  if (is_fp32(tensor)) return DType::fp32;
   wrong_dtype(tensor, "bfloat16 (or its bits as uint16), float16 or float32; packed FP4 goes in an Fp4Tensor");
+}
+
+bool is_int64_or_else_int32(const Tensor& tensor) {
+  if (tensor.dtype == dtype_of(Code::Int, 64)) return true;
+  if (tensor.dtype != dtype_of(Code::Int, 32)) wrong_dtype(tensor, "int32 or int64");
+  return false;
+}
+
+void require_int32(const Tensor& tensor) {
+  if (tensor.dtype != dtype_of(Code::Int, 32)) wrong_dtype(tensor, "int32");
+}
+
+void require_fp32(const Tensor& tensor) {
+  if (!is_fp32(tensor)) wrong_dtype(tensor, "float32");
 }
 
 void require_codes(const Tensor& tensor) {

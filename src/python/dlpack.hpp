@@ -18,6 +18,9 @@ namespace nb = nanobind;
 
 [[noreturn]] inline void wrong_type(const std::string& message) { throw nb::type_error(message.c_str()); }
 
+// For an attribute that every call reads, since a look-up by C string would make a new string each time.
+inline nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
 struct Place {
   enum Kind { host, cuda, hip } kind = host;
   int ordinal = 0;
@@ -49,8 +52,11 @@ struct Tensor {
 
 enum class Access { read, write };
 
+// Under `any`, a tensor without axes gets the shape [1].
+enum class Axes { some, any };
+
 // The tensor has at least one axis.
-Tensor read_tensor(nb::handle object, const char* name, Access access = Access::read);
+Tensor read_tensor(nb::handle object, const char* name, Access access = Access::read, Axes axes = Axes::some);
 
 // The stream that the tensor's framework would use now.
 Stream current_stream(const Tensor& tensor);
@@ -60,11 +66,19 @@ nb::list list_of(Sizes sizes);
 // A new dense tensor of the same framework and device.
 Tensor empty_like(const Tensor& like, Sizes shape, std::string_view dtype, const char* name);
 
+// The framework's product of two tensors of one value each.
+Tensor scalar_product(const Tensor& left, const Tensor& right);
+
 // Bytes from the pool of the graph that the tensor's framework is capturing, or None if it has no such pools.
 nb::object graph_scratch(const Tensor& like, std::size_t bytes);
 
+bool is_fp32(const Tensor& tensor);
+
 // Each raises TypeError for any other dtype.
 DType value_dtype(const Tensor& tensor);
+bool is_int64_or_else_int32(const Tensor& tensor);
+void require_int32(const Tensor& tensor);
+void require_fp32(const Tensor& tensor);
 void require_codes(const Tensor& tensor);
 void require_scales(const Tensor& tensor, Format format);
 

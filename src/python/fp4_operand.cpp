@@ -12,9 +12,7 @@
 namespace fp4jit::python {
 namespace {
 
-// Interned once, since a look-up by C string would make a new string on every call.
 struct Fields {
-  static nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
   nb::handle codes = interned("codes"), scales = interned("scales"), format = interned("format"),
              layout = interned("layout"), scale_layout = interned("scale_layout"),
              global_scale = interned("global_scale");
@@ -40,21 +38,22 @@ void measure_shuffled_scales(Fp4Operand& operand) {
   const Fp4Shape& shape = operand.shape;
   const Sizes batch_axes = operand.codes.leading(2);
   require_contiguous(scales);
-  const ScaleGrid grid = padded_scale_grid(shape.scale_layout, shape.rows, blocks_per_row(shape));
+  const ScaleGrid grid = scale_grid_of(shape);
+  const bool stacked = is_stacked(shape.scale_layout);
   switch (fit_of_shuffled_scales(shape, batch_axes, scales.sizes())) {
     case ScaleFit::fits: break;
     case ScaleFit::wrong_size:
-      reject("{} has shape {}; expected [{}, {}] for each matrix of codes {} under the scale layout {}", scales.name,
-             shape_text(scales.sizes()), grid.rows, grid.columns, shape_text(operand.codes.sizes()),
-             name_of(shape.scale_layout));
+      reject("{} has shape {}; expected [{}, {}] for {} of codes {} under the scale layout {}", scales.name,
+             shape_text(scales.sizes()), grid.rows, grid.columns, stacked ? "all the rows" : "each matrix",
+             shape_text(operand.codes.sizes()), name_of(shape.scale_layout));
     case ScaleFit::batches_unclear:
       reject(
           "{} has shape {}; expected {}, since each matrix of codes {} has {} scales of its own. If all the rows' "
-          "scales were shuffled together, reshape the codes to two axes",
+          "scales were shuffled together, reshape the codes to two axes, or for experts name the layout aiter-stacked",
           scales.name, shape_text(scales.sizes()), shape_text(joined(joined(batch_axes, grid.rows), grid.columns)),
           shape_text(operand.codes.sizes()), name_of(shape.scale_layout));
   }
-  operand.strides.scale_batch = element_count(scales.sizes()) / shape.l;
+  operand.strides.scale_batch = stacked ? kDense : element_count(scales.sizes()) / shape.l;
 }
 
 }  // namespace
@@ -117,6 +116,18 @@ void measure(Fp4Operand& operand, Leading leading) {
   }
   if (shape.scale_layout == Layout::plain) return measure_plain_scales(operand, leading);
   measure_shuffled_scales(operand);
+}
+
+void measure_experts(Fp4Operand& operand) {
+  const Tensor& codes = operand.codes;
+  if (codes.rank != 3 || codes.shape[0] == 0) {
+    reject("{} has shape {}; expected [E, N, K/2], a matrix for each expert", codes.name, shape_text(codes.sizes()));
+  }
+  measure(operand, Leading::batches);
+}
+
+ScaleGrid scale_grid_of(const Fp4Shape& shape) {
+  return padded_scale_grid(shape.scale_layout, (shape.l - 1) * stacked_rows(shape) + shape.rows, blocks_per_row(shape));
 }
 
 void make_scales_row_major(Fp4Operand& operand, Stream stream) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.hpp"
+#include "core/layouts.hpp"
 #include "core/names.hpp"
 #include "fp4jit/tensors.hpp"
 #include "python/matrices.hpp"
@@ -27,6 +28,12 @@ bool is_fp4_tensor(nb::handle object);
 // Leaves the sizes and strides to measure(), since what the leading axes count as may depend on another operand.
 Fp4Operand read_fp4(nb::handle object, const Fp4Names& names, Access access = Access::read);
 void measure(Fp4Operand& operand, Leading leading);
+
+// The same for one matrix for each expert, whose number becomes the shape's L.
+void measure_experts(Fp4Operand& operand);
+
+// All the scales of a tensor in a stacked layout, or else those of one matrix, with their padding.
+ScaleGrid scale_grid_of(const Fp4Shape& shape);
 
 // Kernels read row-major scales, so column-major ones are copied to a new tensor in this stream.
 void make_scales_row_major(Fp4Operand& operand, Stream stream);

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <map>
-#include <vector>
 
 #include "base/error.hpp"
 #include "core/names.hpp"
 #include "core/problem.hpp"
-#include "dispatch/dispatcher.hpp"
 #include "dispatch/overlap.hpp"
+#include "python/enqueue.hpp"
+#include "python/extras.hpp"
+#include "python/factors.hpp"
 
 namespace fp4jit::python {
 namespace {
@@ -19,67 +20,8 @@ void read_value(nb::handle text, std::string_view argument, Enum& value) {
 }
 
 void read_value(nb::handle number, std::string_view argument, std::int64_t& value) {
-  if (!nb::try_cast(number, value)) {
-    wrong_type(fmt::format("{} is a {}; expected a whole number", argument, nb::inst_name(number).c_str()));
-  }
+  value = read_whole_number(number, argument);
 }
-
-float read_number(nb::handle number, const char* argument) {
-  double value = 0;
-  if (!nb::try_cast(number, value)) {
-    wrong_type(fmt::format("{} is a {}; expected a number", argument, nb::inst_name(number).c_str()));
-  }
-  return static_cast<float>(value);
-}
-
-// No default would do: under 1, values near 1e-3 become zeros and those above 2688 are clipped.
-float read_a_global_scale(nb::handle scale, const Problem& problem) {
-  if (!scale.is_none()) return read_number(scale, "a_global_scale");
-  if (problem.op == Op::nvfp4 && a_encoding_of(problem) == AEncoding::quantised) {
-    reject(
-        "a_global_scale is None; expected the largest magnitude of a / 2688, under which the op nvfp4 quantises it. "
-        "The op nvfp4-w4a16 takes a as it is");
-  }
-  return 1.0F;
-}
-
-// The simulator has memory of its own, so host tensors are copied there with their gaps.
-class SimulatorCopies {
- public:
-  explicit SimulatorCopies(const Handle& handle) : handle_(handle) {}
-
-  void* of(const Tensor& tensor) {
-    if (!tensor) return nullptr;
-    const Memory& copy = copies_.emplace_back(handle_, extent_bytes(tensor));
-    copy.upload(tensor.data, copy.size());
-    return copy.data();
-  }
-
-  void download_last(const Tensor& tensor) const {
-    handle_.synchronize();
-    copies_.back().download(tensor.data, copies_.back().size());
-  }
-
- private:
-  const Handle& handle_;
-  std::vector<Memory> copies_;
-};
-
-// Scratch under capture, as a temporary tensor. It is made and destroyed with the GIL, and asked without.
-class FrameworkAllocator final : public GraphAllocator {
- public:
-  explicit FrameworkAllocator(const Tensor& like) : like_(like) {}
-
-  void* allocate(std::size_t bytes) override {
-    const nb::gil_scoped_acquire locked;
-    scratch_ = graph_scratch(like_, bytes);
-    return scratch_.is_none() ? nullptr : read_tensor(scratch_, "scratch", Access::write).data;
-  }
-
- private:
-  const Tensor& like_;
-  nb::object scratch_;
-};
 
 }  // namespace
 
@@ -96,20 +38,46 @@ GivenFields read_choices(const nb::dict& choices) {
 
 Product::Product(nb::handle a, nb::handle b, const GivenFields& choices, nb::handle out)
     : b_(read_fp4(b, {"b", "b.codes", "b.scales"})) {
-  if (b_.codes.rank < 2) reject("b.codes has shape {}; expected [N, K/2]", shape_text(b_.codes.sizes()));
-  measure(b_, Leading::batches);
+  problem_.grouping = choices.get(&Problem::grouping).value_or(Grouping::none);
+  read_weights();
   read_activations(a);
   require_same_place(b_.codes, first());
   problem_.m = a_.shape.rows;
-  problem_.n = b_.codes.shape[b_.codes.rank - 2];
-  problem_.k = b_.shape.k;
   problem_.l = a_.shape.l;
-  problem_.b_layout = b_.shape.layout;
-  problem_.b_scale_layout = b_.shape.scale_layout;
   problem_.a_scale_layout = a_.shape.scale_layout;
-  if (b_.codes.rank == 2) b_.strides.batch = b_.strides.scale_batch = 0;
+  if (problem_.grouping == Grouping::masked) {
+    problem_.m /= problem_.experts;
+    a_.strides = {.row = a_.strides.row};
+  }
   choose_fields(choices);
   choose_output(out, choices.get(&Problem::out_dtype));
+}
+
+void Product::read_weights() {
+  if (is_grouped(problem_)) {
+    measure_experts(b_);
+    problem_.experts = b_.shape.l;
+  } else {
+    if (b_.codes.rank < 2) reject("b.codes has shape {}; expected [N, K/2]", shape_text(b_.codes.sizes()));
+    measure(b_, Leading::batches);
+    if (b_.codes.rank == 2) b_.strides.batch = b_.strides.scale_batch = 0;
+  }
+  problem_.n = b_.codes.shape[b_.codes.rank - 2];
+  problem_.k = b_.shape.k;
+  problem_.b_layout = b_.shape.layout;
+  problem_.b_scale_layout = b_.shape.scale_layout;
+}
+
+void Product::require_leading_axes() const {
+  const Tensor& values = a_.codes;
+  if (problem_.grouping == Grouping::offsets) {
+    if (values.rank == 2) return;
+    reject("{} has shape {}; expected two axes under offsets", values.name, shape_text(values.sizes()));
+  }
+  if (b_.codes.rank > 2 && !std::ranges::equal(values.leading(2), b_.codes.leading(2))) {
+    reject("{} has shape {}; expected the batch axes {} of b before its last two", values.name,
+           shape_text(values.sizes()), shape_text(b_.codes.leading(2)));
+  }
 }
 
 void Product::read_activations(nb::handle a) {
@@ -121,6 +89,9 @@ void Product::read_activations(nb::handle a) {
       reject("a.format is {}; expected {}, the format of b", name_of(a_.shape.format), name_of(b_.shape.format));
     }
     if (a_.shape.layout != Layout::plain) reject("a.layout is {}; expected plain", name_of(a_.shape.layout));
+    if (is_grouped(problem_) && a_.shape.scale_layout != Layout::plain) {
+      reject("a.scale_layout is {}; expected plain in a grouped product", name_of(a_.shape.scale_layout));
+    }
   } else {
     a_.codes = read_tensor(a, "a");
     if (problem_.a_dtype = value_dtype(a_.codes); problem_.a_dtype == DType::fp32) {
@@ -129,14 +100,11 @@ void Product::read_activations(nb::handle a) {
   }
 
   const Tensor& values = a_.codes;
-  const bool batched = b_.codes.rank > 2;
-  if (batched && !std::ranges::equal(values.leading(2), b_.codes.leading(2))) {
-    reject("{} has shape {}; expected the batch axes {} of b before its last two", values.name,
-           shape_text(values.sizes()), shape_text(b_.codes.leading(2)));
-  }
+  require_leading_axes();
   require_shape(values, values.leading(1), packed ? b_.shape.k / 2 : b_.shape.k, "to match the K of b");
   // Each matrix of shuffled scales has padding of its own, so their rows do not merge.
-  if (batched || a_.shape.scale_layout != Layout::plain) leading_ = Leading::batches;
+  if ((b_.codes.rank > 2 && !is_grouped(problem_)) || a_.shape.scale_layout != Layout::plain)
+    leading_ = Leading::batches;
   if (packed) return measure(a_, leading_);
 
   const Matrices matrices = rows_of(values, leading_);
@@ -170,38 +138,28 @@ void Product::choose_output(nb::handle out, std::optional<DType> wanted) {
     wrong_type(fmt::format("out holds {}; expected {}, the out_dtype", name_of(problem_.out_dtype), name_of(*wanted)));
   }
   require_same_place(out_, first());
-  require_shape(out_, first().leading(1), problem_.n, "the rows of a by the rows of b");
+  require_shape(
+      out_, first().leading(1), output_columns(problem_),
+      is_gated(problem_.activation) ? "the rows of a by the gate rows of b" : "the rows of a by the rows of b");
 }
 
-Arguments Product::arguments(const Tensor& bias, const Tensor& workspace, const Extras& extras) const {
-  const Matrices c = rows_of(out_, leading_);
-  const float a_global_scale = read_a_global_scale(extras.a_global_scale, problem_);
-  Arguments arguments{.a = a_.codes.data,
-                      .a_scale = a_.scales.data,
-                      .b = b_.codes.data,
-                      .b_scale = b_.scales.data,
-                      .c = out_.data,
-                      .bias = bias.data,
-                      .alpha = read_number(extras.alpha, "alpha") * a_global_scale * a_.global_scale * b_.global_scale,
-                      .a_global_scale = a_global_scale,
-                      .a_strides = a_.strides,
-                      .b_strides = b_.strides,
-                      .c_strides = {.row = c.row_stride, .batch = c.batch_stride},
-                      .workspace = workspace.data};
-  if (bias) {
-    arguments.bias_dtype = value_dtype(bias);
-    require_same_place(bias, first());
-    if (element_count(bias.leading(1)) != 1 || bias.sizes().back() != problem_.n) {
-      reject("bias has shape {}; expected [{}], one value for each row of b", shape_text(bias.sizes()), problem_.n);
-    }
-    require_contiguous(bias);
+Tensor Product::read_bias(nb::handle object) const {
+  Tensor bias = read_extra(object, "bias", first());
+  if (!bias) return bias;
+  value_dtype(bias);
+  if (is_grouped(problem_)) {
+    require_shape(bias, {problem_.experts, problem_.n}, "one value for each row of each expert");
+  } else if (element_count(bias.leading(1)) != 1 || bias.sizes().back() != problem_.n) {
+    reject("bias has shape {}; expected [{}], one value for each row of b", shape_text(bias.sizes()), problem_.n);
   }
-  if (workspace) {
-    require_same_place(workspace, first());
-    require_contiguous(workspace);
-    arguments.workspace_bytes = extent_bytes(workspace);
-  }
-  return arguments;
+  return bias;
+}
+
+Tensor Product::read_groups(nb::handle object) const {
+  Tensor groups = read_extra(object, groups_name(), first());
+  if (groups) require_int32(groups);
+  require_shape(groups, {problem_.experts}, "one value for each expert");
+  return groups;
 }
 
 // The library checks this too, but it sees only the copies that are made of host tensors and column-major scales.
@@ -214,44 +172,62 @@ void Product::require_apart(const Arguments& call) const {
                                                       {"b_scale", b_.scales.name},
                                                       {"c", "out"},
                                                       {"bias", "bias"},
+                                                      {"alpha_device", "alpha"},
+                                                      {"column_alpha", "alpha"},
+                                                      {"expert_alpha", "alpha"},
+                                                      {"a_global_scale_device", "a_global_scale"},
+                                                      {"groups", groups_name()},
                                                       {"workspace", "workspace"}};
   reject("{} overlaps {}; expected memory of its own", names.at(found->written), names.at(found->other));
 }
 
 nb::object Product::run(const Handle& handle, const Plan* plan, const Extras& extras) {
-  if (!out_) out_ = empty_like(first(), joined(first().leading(1), problem_.n), name_of(problem_.out_dtype), "out");
-  const Tensor bias = extras.bias.is_none() ? Tensor{} : read_tensor(extras.bias, "bias");
-  const Tensor workspace =
-      extras.workspace.is_none() ? Tensor{} : read_tensor(extras.workspace, "workspace", Access::write);
-  const Stream stream = current_stream(first());
-  Arguments call = arguments(bias, workspace, extras);
+  if (!out_) {
+    out_ =
+        empty_like(first(), joined(first().leading(1), output_columns(problem_)), name_of(problem_.out_dtype), "out");
+  }
+  Tensor bias = read_bias(extras.bias);
+  Tensor groups = read_groups(extras.groups);
+  Tensor workspace = read_extra(extras.workspace, "workspace", first(), Access::write);
+  Factors factors = read_factors(extras.alpha, extras.a_global_scale, problem_, first());
+  const Matrices c = rows_of(out_, leading_);
+  Arguments call{.bias_dtype = bias_dtype(bias),
+                 .alpha = factors.alpha * a_.global_scale * b_.global_scale,
+                 .a_global_scale = factors.a_global_scale,
+                 .a_strides = a_.strides,
+                 .b_strides = b_.strides,
+                 .c_strides = {.row = c.row_stride, .batch = is_grouped(problem_) ? kDense : c.batch_stride},
+                 .workspace_bytes = workspace ? static_cast<std::size_t>(extent_bytes(workspace)) : 0,
+                 .limit = read_limit(extras.limit, "limit", problem_.activation)};
+  const auto set_pointers = [&] {
+    call.a = a_.codes.data;
+    call.a_scale = a_.scales.data;
+    call.b = b_.codes.data;
+    call.b_scale = b_.scales.data;
+    call.c = out_.data;
+    call.bias = bias.data;
+    call.alpha_device = data_of<float>(factors.alpha_device);
+    call.column_alpha = data_of<float>(factors.column_alpha);
+    call.expert_alpha = data_of<float>(factors.expert_alpha);
+    call.a_global_scale_device = data_of<float>(factors.a_global_scale_device);
+    call.groups = data_of<std::int32_t>(groups);
+    call.workspace = workspace.data;
+  };
+  set_pointers();
   require_apart(call);
+
+  const Stream stream = current_stream(first());
   make_scales_row_major(a_, stream);
   make_scales_row_major(b_, stream);
-  call.a_scale = a_.scales.data;
-  call.b_scale = b_.scales.data;
-  FrameworkAllocator allocator(first());
-  {
-    // A first call may compile for seconds.
-    const nb::gil_scoped_release unlocked;
-    const bool simulated = first().place.kind == Place::host;
-    SimulatorCopies copies(handle);
-    if (simulated) {
-      call.a = copies.of(a_.codes);
-      call.a_scale = copies.of(a_.scales);
-      call.b = copies.of(b_.codes);
-      call.b_scale = copies.of(b_.scales);
-      call.bias = copies.of(bias);
-      call.workspace = copies.of(workspace);
-      call.c = copies.of(out_);
-    }
-    if (plan != nullptr) {
-      Internals::run(*plan, problem_.m, call, stream, &allocator);
-    } else {
-      Internals::dispatcher(handle).gemm(problem_, call, stream, &allocator);
-    }
-    if (simulated) copies.download_last(out_);
-  }
+  apply_a_global_scale(factors);
+  enqueue(handle, first(),
+          {&a_.codes, &a_.scales, &b_.codes, &b_.scales, &bias, &groups, &workspace, &factors.alpha_device,
+           &factors.column_alpha, &factors.expert_alpha, &factors.a_global_scale_device},
+          out_, [&](GraphAllocator* allocator) {
+            set_pointers();
+            if (plan != nullptr) return Internals::run(*plan, problem_.m, call, stream, allocator);
+            Internals::dispatcher(handle).gemm(problem_, call, stream, allocator);
+          });
   return out_.source;
 }
 

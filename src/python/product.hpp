@@ -16,7 +16,9 @@ struct Extras {
   nb::handle bias;  // or None
   nb::handle alpha;
   nb::handle a_global_scale;  // or None
+  nb::handle limit;           // or None
   nb::handle workspace;       // or None
+  nb::handle groups;          // the offsets or counts of a grouped product
 };
 
 class Product {
@@ -32,10 +34,14 @@ class Product {
   nb::object run(const Handle& handle, const Plan* plan, const Extras& extras);
 
  private:
+  void read_weights();
   void read_activations(nb::handle a);
+  void require_leading_axes() const;
   void choose_fields(const GivenFields& choices);
   void choose_output(nb::handle out, std::optional<DType> wanted);
-  [[nodiscard]] Arguments arguments(const Tensor& bias, const Tensor& workspace, const Extras& extras) const;
+  [[nodiscard]] Tensor read_bias(nb::handle object) const;
+  [[nodiscard]] Tensor read_groups(nb::handle object) const;
+  [[nodiscard]] const char* groups_name() const { return problem_.grouping == Grouping::masked ? "counts" : "offsets"; }
   void require_apart(const Arguments& call) const;
 
   Problem problem_;

@@ -155,3 +155,8 @@ def test_the_example(tmp_path):
     example = os.path.join(os.path.dirname(__file__), "../../docs/examples/example.py")
     output = subprocess.check_output([sys.executable, example, tmp_path / "tuned.json"], text=True)
     assert "exact" in output
+
+
+def test_the_example_of_a_layer():
+    example = os.path.join(os.path.dirname(__file__), "../../docs/examples/moe.py")
+    assert "the layer is right" in subprocess.check_output([sys.executable, example], text=True)

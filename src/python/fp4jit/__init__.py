@@ -2,12 +2,14 @@
 
 from ._core import Error
 from ._core import version as __version__
-from ._products import Explanation, Plan, Tuned, explain, gemm, prepare, tune, warm_up
+from ._moe import explain_moe, moe, moe_workspace_bytes, tune_moe, warm_up_moe
+from ._products import Explanation, Plan, Tuned, explain, gemm, grouped_gemm, prepare, tune, warm_up
 from ._settings import configure
-from ._tensors import Fp4Tensor, dequantize, quantize, repack
+from ._tensors import Experts, Fp4Tensor, dequantize, quantize, repack
 
 __all__ = [
     "Error",
+    "Experts",
     "Explanation",
     "Fp4Tensor",
     "Plan",
@@ -16,10 +18,16 @@ __all__ = [
     "configure",
     "dequantize",
     "explain",
+    "explain_moe",
     "gemm",
+    "grouped_gemm",
+    "moe",
+    "moe_workspace_bytes",
     "prepare",
     "quantize",
     "repack",
     "tune",
+    "tune_moe",
     "warm_up",
+    "warm_up_moe",
 ]

@@ -1,7 +1,6 @@
 """A linear layer with FP4 weights, for inference."""
 
 import dataclasses
-import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -10,10 +9,10 @@ from torch import nn
 
 from . import _core, _ops
 from ._checkpoints import read_layer
+from ._state import PORTABLE_LAYOUTS, is_foreign, native_layouts, read_state, state_tensor
 from ._tensors import Fp4Tensor, empty_fp4, quantize, repack
 
 _STATE_VERSION = 1
-_PORTABLE_LAYOUTS = ("plain", "aiter")
 _STORED_FIELDS = ("op", "rule", "layout", "scale_layout", "global_scale", "input_scale")
 
 
@@ -56,10 +55,7 @@ class Linear(nn.Module):
         self.input_scale = 1.0 if input_scale is None else float(input_scale)
         self.global_scale = 1.0
         like = torch.empty(0, device=device)
-        # A meta or fake tensor lies on no card that could be asked.
-        on_card = like if like.is_cuda and type(like) is torch.Tensor else None
-        layouts = _core.concrete_layouts(out_features, in_features, "native", "native", on_card)
-        weight = empty_fp4(like, (out_features, in_features), format, *layouts)
+        weight = empty_fp4(like, (out_features, in_features), format, *native_layouts(out_features, in_features, like))
         self.layout, self.scale_layout = weight.layout, weight.scale_layout
         self.register_buffer("codes", weight.codes.zero_())
         self.register_buffer("scales", weight.scales.zero_())
@@ -150,10 +146,10 @@ class Linear(nn.Module):
         return f"{sizes}, bias={self.bias is not None}, op={self.op}"
 
     def get_extra_state(self) -> torch.Tensor:
-        return _state_tensor({"version": _STATE_VERSION} | {field: getattr(self, field) for field in _STORED_FIELDS})
+        return state_tensor({"version": _STATE_VERSION} | {field: getattr(self, field) for field in _STORED_FIELDS})
 
     def set_extra_state(self, state: torch.Tensor) -> None:
-        stored = _read_state(state)
+        stored = read_state(state, _STATE_VERSION, _STORED_FIELDS)
         for field in _STORED_FIELDS:
             setattr(self, field, stored[field])
 
@@ -165,7 +161,7 @@ class Linear(nn.Module):
         if state is None and prefix + "codes" in state_dict:
             raise ValueError(f"{prefix}_extra_state is missing; expected it beside the codes, whose layout it names")
         if state is not None:
-            stored = _read_state(state)
+            stored = read_state(state, _STATE_VERSION, _STORED_FIELDS)
             if not metadata.get("assign_to_params_buffers") and self._keeps_layout(stored, state_dict, prefix):
                 given = (state_dict[prefix + name].cpu() for name in ("codes", "scales"))
                 weight = Fp4Tensor(
@@ -176,7 +172,7 @@ class Linear(nn.Module):
                 )
                 weight = repack(weight, layout=self.layout, scale_layout=self.scale_layout)
                 stored |= {"layout": self.layout, "scale_layout": self.scale_layout}
-                repacked = {"codes": weight.codes, "scales": weight.scales, "_extra_state": _state_tensor(stored)}
+                repacked = {"codes": weight.codes, "scales": weight.scales, "_extra_state": state_tensor(stored)}
                 state_dict = state_dict | {prefix + name: tensor for name, tensor in repacked.items()}
             shape = (self.out_features, self.in_features)
             like = self.codes.new_empty(0, device="meta")
@@ -190,7 +186,7 @@ class Linear(nn.Module):
         """Whether stored weights are to be repacked into the layer's own layout, which a captured graph may rely on."""
         layouts = {self.layout, stored["layout"]}
         whole = all(prefix + name in state_dict for name in ("codes", "scales"))
-        return whole and not self.codes.is_meta and len(layouts) == 2 and not layouts.issubset(_PORTABLE_LAYOUTS)
+        return whole and not self.codes.is_meta and len(layouts) == 2 and not layouts.issubset(PORTABLE_LAYOUTS)
 
     def _apply(self, *arguments: Any, **options: Any) -> "Linear":  # noqa: ANN401
         super()._apply(*arguments, **options)
@@ -198,35 +194,12 @@ class Linear(nn.Module):
         return self
 
     def _suit_device(self) -> None:
-        """Weights that were repacked for one vendor's GPU may be loaded on another's, or moved there."""
-        if (
-            self.layout not in _PORTABLE_LAYOUTS
-            and not self.codes.is_meta
-            and _core.is_foreign(self.codes, self.layout)
-        ):
+        if is_foreign(self.codes, self.layout):
             self._hold(repack(self.fp4_weight))
 
     def _hold(self, weight: Fp4Tensor) -> None:
         self.codes, self.scales = weight.codes, weight.scales
         self.layout, self.scale_layout = weight.layout, weight.scale_layout
-
-
-def _state_tensor(state: dict[str, Any]) -> torch.Tensor:
-    """JSON as bytes, because safetensors stores nothing but tensors."""
-    return torch.tensor(list(json.dumps(state).encode()), dtype=torch.uint8, device="cpu")
-
-
-def _read_state(state: torch.Tensor) -> dict[str, Any]:
-    try:
-        stored: dict[str, Any] = json.loads(bytes(state.tolist()))
-        version = int(stored["version"])
-    except (KeyError, TypeError, ValueError) as error:
-        raise ValueError("_extra_state is damaged; expected the uint8 tensor that state_dict() gave") from error
-    if version > _STATE_VERSION:
-        raise ValueError(f"_extra_state has version {version}, and this release reads {_STATE_VERSION}; upgrade fp4jit")
-    if missing := [field for field in _STORED_FIELDS if field not in stored]:
-        raise ValueError(f"_extra_state is damaged; expected the fields {missing}")
-    return stored
 
 
 def swap_linears(model: nn.Module, *, op: str = "mxfp4-w4a16", skip: Iterable[str] = ("lm_head",)) -> list[str]:

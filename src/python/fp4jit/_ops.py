@@ -7,14 +7,23 @@ import torch
 
 from . import _core
 from ._products import choices_of
-from ._tensors import Fp4Tensor, empty_fp4
+from ._tensors import Experts, Fp4Tensor, empty_fp4
 
 # torch.library.custom_op would add several Python frames to every call.
 _library = torch.library.Library("fp4jit", "DEF")
 _library.define(
     "gemm(Tensor a, Tensor b, Tensor b_scales, str op='mxfp4', str b_layout='plain', str b_scale_layout='plain', "
     "Tensor? bias=None, float alpha=1.0, float? a_global_scale=None, str? rule=None, ScalarType? out_dtype=None, "
-    "Tensor? a_scales=None, str a_scale_layout='plain') -> Tensor"
+    "Tensor? a_scales=None, str a_scale_layout='plain', str? activation=None, str? gate_layout=None, "
+    "float? limit=None, Tensor? alpha_tensor=None, Tensor? a_global_scale_tensor=None) -> Tensor"
+)
+_library.define(
+    "moe(Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor w13, Tensor w13_scales, Tensor w2, Tensor w2_scales, "
+    "str op='mxfp4', str w13_layout='plain', str w13_scale_layout='plain', str w2_layout='plain', "
+    "str w2_scale_layout='plain', str activation='silu', str gate_layout='halves', float? limit=None, "
+    "Tensor? w13_bias=None, Tensor? w2_bias=None, Tensor? w13_global=None, Tensor? w2_global=None, "
+    "Tensor? x_global=None, Tensor? mid_global=None, float w13_global_scale=1.0, float w2_global_scale=1.0, "
+    "str? rule=None, Tensor? expert_map=None, bool weight_on_input=False) -> Tensor"
 )
 _library.define(
     "quantize(Tensor x, str format='mxfp4', str? rule=None, float global_scale=1.0, str scale_layout='plain') "
@@ -44,14 +53,25 @@ def _gemm(
     out_dtype: torch.dtype | None = None,
     a_scales: torch.Tensor | None = None,
     a_scale_layout: str = "plain",
+    activation: str | None = None,
+    gate_layout: str | None = None,
+    limit: float | None = None,
+    alpha_tensor: torch.Tensor | None = None,
+    a_global_scale_tensor: torch.Tensor | None = None,
 ) -> torch.Tensor:
+    if alpha_tensor is not None and alpha != 1:
+        raise ValueError(f"alpha is {alpha}; expected 1, since alpha_tensor takes its place")
+    if a_global_scale_tensor is not None and a_global_scale is not None:
+        raise ValueError(f"a_global_scale is {a_global_scale}; expected None, since its tensor takes its place")
     format = _core.format_of(op)
     weights = Fp4Tensor(b, b_scales, format=format, layout=b_layout, scale_layout=b_scale_layout)
     activations = (
         addressable(a) if a_scales is None else Fp4Tensor(a, a_scales, format=format, scale_layout=a_scale_layout)
     )
-    choices = choices_of(op, out_dtype, rule)
-    result: torch.Tensor = _core.gemm(activations, weights, choices, None, bias, alpha, a_global_scale)
+    choices = choices_of(op, out_dtype, rule, activation, gate_layout)
+    factor = alpha if alpha_tensor is None else alpha_tensor.contiguous()
+    scale = a_global_scale if a_global_scale_tensor is None else a_global_scale_tensor
+    result: torch.Tensor = _core.gemm(activations, weights, choices, None, bias, factor, scale, limit, None)
     return result
 
 
@@ -67,10 +87,76 @@ def _traced_gemm(
     a_global_scale: float | None = None,
     rule: str | None = None,
     out_dtype: torch.dtype | None = None,
+    a_scales: torch.Tensor | None = None,
+    a_scale_layout: str = "plain",
+    activation: str | None = None,
     *rest: object,
 ) -> torch.Tensor:
     default = torch.float16 if a.dtype == torch.float16 else torch.bfloat16
-    return a.new_empty((*a.shape[:-1], b.shape[-2]), dtype=out_dtype or default)
+    columns = b.shape[-2] if activation in (None, "none", "relu2") else b.shape[-2] // 2
+    return a.new_empty((*a.shape[:-1], columns), dtype=out_dtype or default)
+
+
+def _moe(
+    x: torch.Tensor,
+    topk_ids: torch.Tensor,
+    topk_weights: torch.Tensor,
+    w13: torch.Tensor,
+    w13_scales: torch.Tensor,
+    w2: torch.Tensor,
+    w2_scales: torch.Tensor,
+    op: str = "mxfp4",
+    w13_layout: str = "plain",
+    w13_scale_layout: str = "plain",
+    w2_layout: str = "plain",
+    w2_scale_layout: str = "plain",
+    activation: str = "silu",
+    gate_layout: str = "halves",
+    limit: float | None = None,
+    w13_bias: torch.Tensor | None = None,
+    w2_bias: torch.Tensor | None = None,
+    w13_global: torch.Tensor | None = None,
+    w2_global: torch.Tensor | None = None,
+    x_global: torch.Tensor | None = None,
+    mid_global: torch.Tensor | None = None,
+    w13_global_scale: float = 1.0,
+    w2_global_scale: float = 1.0,
+    rule: str | None = None,
+    expert_map: torch.Tensor | None = None,
+    weight_on_input: bool = False,
+) -> torch.Tensor:
+    format = _core.format_of(op)
+    experts = Experts(
+        Fp4Tensor(
+            w13,
+            w13_scales,
+            format=format,
+            layout=w13_layout,
+            scale_layout=w13_scale_layout,
+            global_scale=w13_global_scale,
+        ),
+        Fp4Tensor(
+            w2, w2_scales, format=format, layout=w2_layout, scale_layout=w2_scale_layout, global_scale=w2_global_scale
+        ),
+        activation=activation,
+        gate_layout=gate_layout,
+        limit=limit,
+        w13_bias=w13_bias,
+        w2_bias=w2_bias,
+        w13_global=w13_global,
+        w2_global=w2_global,
+        x_global=x_global,
+        mid_global=mid_global,
+    )
+    ids, weights = topk_ids.contiguous(), topk_weights.contiguous()
+    result: torch.Tensor = _core.moe(
+        addressable(x), experts, op, rule, ids, weights, weight_on_input, expert_map, None, None
+    )
+    return result
+
+
+def _traced_moe(x: torch.Tensor, *rest: object) -> torch.Tensor:
+    return x.new_empty(x.shape)
 
 
 def _traced_quantize(
@@ -99,9 +185,14 @@ def _quantize(
     return codes, scales
 
 
-for _name, _real, _traced in (("gemm", _gemm, _traced_gemm), ("quantize", _quantize, _traced_quantize)):
+for _name, _real, _traced in (
+    ("gemm", _gemm, _traced_gemm),
+    ("moe", _moe, _traced_moe),
+    ("quantize", _quantize, _traced_quantize),
+):
     _library.impl(_name, _real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"fp4jit::{_name}", _traced, lib=_library)
 
 gemm = torch.ops.fp4jit.gemm.default
+moe = torch.ops.fp4jit.moe.default
 quantize = torch.ops.fp4jit.quantize.default

@@ -26,9 +26,15 @@ class Tuned:
     """The file that holds the entry."""
 
 
-def choices_of(op: str | None, out_dtype: object, rule: str | None) -> dict[str, str | int | None]:
+def choices_of(
+    op: str | None, out_dtype: object, rule: str | None, activation: str | None, gate_layout: str | None
+) -> dict[str, str | int | None]:
     """The fields of a problem that its operands do not tell, by their names in C++."""
-    return {"op": op, "out_dtype": dtype_name(out_dtype, "out_dtype"), "rule": rule}
+    # Every warm call pays for each entry, so the rare ones are left out where they can be.
+    if out_dtype is None and activation is None and gate_layout is None:
+        return {"op": op, "rule": rule}
+    dtype = dtype_name(out_dtype, "out_dtype")
+    return {"op": op, "out_dtype": dtype, "rule": rule, "activation": activation, "gate_layout": gate_layout}
 
 
 def gemm(
@@ -38,18 +44,55 @@ def gemm(
     op: str | None = None,
     out_dtype: object = None,
     rule: str | None = None,
+    activation: str | None = None,
+    gate_layout: str | None = None,
     out: Array = None,
     bias: Array = None,
-    alpha: float = 1.0,
-    a_global_scale: float | None = None,
+    alpha: float | Array = 1.0,
+    a_global_scale: float | Array = None,
+    limit: float | None = None,
 ) -> Array:
     """alpha * a @ b.T + bias, on the current stream, for a [..., K] and b [N, K], or a [L, M, K] and b [L, N, K].
 
     The op defaults to b's format, under which a 16-bit `a` is quantised inside the call: by `rule` for `mxfp4`, and
     under `a_global_scale` for `nvfp4`. The ops `mxfp4-w4a16` and `nvfp4-w4a16` take it as it is. Global scales are
     applied for you. The result has the dtype of `a`, or bf16 for an FP4 `a`.
+
+    `a_global_scale` may be an fp32 tensor of one value on the device, and `alpha` one of one value or N. An
+    `activation` follows the bias; a gated one makes N/2 columns of b's gate and up rows.
     """
-    return _core.gemm(a, b, choices_of(op, out_dtype, rule), out, bias, alpha, a_global_scale)
+    choices = choices_of(op, out_dtype, rule, activation, gate_layout)
+    return _core.gemm(a, b, choices, out, bias, alpha, a_global_scale, limit, None)
+
+
+def grouped_gemm(
+    a: Array | Fp4Tensor,
+    b: Fp4Tensor,
+    *,
+    offsets: Array = None,
+    counts: Array = None,
+    op: str | None = None,
+    out_dtype: object = None,
+    rule: str | None = None,
+    activation: str | None = None,
+    gate_layout: str | None = None,
+    out: Array = None,
+    bias: Array = None,
+    alpha: float | Array = 1.0,
+    a_global_scale: float | Array = None,
+    limit: float | None = None,
+) -> Array:
+    """`gemm` with a matrix for each expert in b [E, N, K], and rows of `a` that an int32 tensor [E] shares among them.
+
+    Under `offsets`, a is [M, K] and expert e's rows end at offsets[e]. Under `counts`, a is [E, M, K] and its first
+    counts[e] rows count. Other rows of the result are not written. `bias` is [E, N]. `alpha` may also be [E, N], or one
+    value for each expert: [E], or [E, 2] for gate and up rows.
+    """
+    if (offsets is None) == (counts is None):
+        raise ValueError(f"offsets and counts are both {'None' if counts is None else 'given'}; expected one of them")
+    choices = choices_of(op, out_dtype, rule, activation, gate_layout)
+    choices["grouping"], groups = ("offsets", offsets) if counts is None else ("masked", counts)
+    return _core.gemm(a, b, choices, out, bias, alpha, a_global_scale, limit, groups)
 
 
 class Plan:
@@ -67,11 +110,12 @@ class Plan:
         *,
         out: Array = None,
         bias: Array = None,
-        alpha: float = 1.0,
-        a_global_scale: float | None = None,
+        alpha: float | Array = 1.0,
+        a_global_scale: float | Array = None,
+        limit: float | None = None,
         workspace: Array = None,
     ) -> Array:
-        return self._plan.run(a, b, out, bias, alpha, a_global_scale, workspace)
+        return self._plan.run(a, b, out, bias, alpha, a_global_scale, limit, workspace)
 
     @property
     def workspace_bytes(self) -> int:
@@ -90,24 +134,40 @@ def prepare(
     op: str | None = None,
     out_dtype: object = None,
     rule: str | None = None,
+    activation: str | None = None,
+    gate_layout: str | None = None,
     config: str | None = None,
 ) -> Plan:
     """Compiles and loads the kernel for this product. `config` forces a variant."""
-    return Plan(_core.prepare(a, b, choices_of(op, out_dtype, rule), config or ""))
+    return Plan(_core.prepare(a, b, choices_of(op, out_dtype, rule, activation, gate_layout), config or ""))
 
 
 def warm_up(
-    a: Array | Fp4Tensor, b: Fp4Tensor, *, op: str | None = None, out_dtype: object = None, rule: str | None = None
+    a: Array | Fp4Tensor,
+    b: Fp4Tensor,
+    *,
+    op: str | None = None,
+    out_dtype: object = None,
+    rule: str | None = None,
+    activation: str | None = None,
+    gate_layout: str | None = None,
 ) -> None:
     """Makes `gemm` warm for every number of rows up to that of `a`, compiling in parallel."""
-    _core.warm_up(a, b, choices_of(op, out_dtype, rule))
+    _core.warm_up(a, b, choices_of(op, out_dtype, rule, activation, gate_layout))
 
 
 def explain(
-    a: Array | Fp4Tensor, b: Fp4Tensor, *, op: str | None = None, out_dtype: object = None, rule: str | None = None
+    a: Array | Fp4Tensor,
+    b: Fp4Tensor,
+    *,
+    op: str | None = None,
+    out_dtype: object = None,
+    rule: str | None = None,
+    activation: str | None = None,
+    gate_layout: str | None = None,
 ) -> Explanation:
     """Which variant `gemm` would run, and why. Compiles nothing."""
-    return Explanation(*_core.explain(a, b, choices_of(op, out_dtype, rule)))
+    return Explanation(*_core.explain(a, b, choices_of(op, out_dtype, rule, activation, gate_layout)))
 
 
 def tune(
@@ -117,6 +177,8 @@ def tune(
     op: str | None = None,
     out_dtype: object = None,
     rule: str | None = None,
+    activation: str | None = None,
+    gate_layout: str | None = None,
     db: Path | None = None,
     seconds: float = 15.0,
 ) -> Tuned:
@@ -124,4 +186,6 @@ def tune(
 
     `db` becomes the first database. Without it, the winner goes where tuning on a miss would save it.
     """
-    return Tuned(*_core.tune(a, b, choices_of(op, out_dtype, rule), absolute(db or ""), seconds))
+    return Tuned(
+        *_core.tune(a, b, choices_of(op, out_dtype, rule, activation, gate_layout), absolute(db or ""), seconds)
+    )

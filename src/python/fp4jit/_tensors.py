@@ -1,7 +1,9 @@
-"""FP4 tensors, and conversions to and from them."""
+"""FP4 tensors, the experts that two of them make, and conversions to and from them."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import overload
 
 from . import _core
 from ._frameworks import Array, dtype_name, empty, largest_finite_magnitude
@@ -28,6 +30,35 @@ class Fp4Tensor:
         return (*self.codes.shape[:-1], 2 * self.codes.shape[-1])
 
 
+@dataclass(frozen=True, eq=False)
+class Experts:
+    """The weights of a mixture-of-experts layer: w13 [E, 2I, H], or [E, I, H] under `relu2`, and w2 [E, H, I].
+
+    It copies nothing, and kernels read every tensor on the device.
+    """
+
+    w13: Fp4Tensor
+    w2: Fp4Tensor
+    _: KW_ONLY
+    activation: str = "silu"
+    """`silu`, `gpt-oss`, `gelu`, or the ungated `relu2`."""
+    gate_layout: str = "halves"
+    """The order of w13's gate and up rows: `halves`, `interleaved` or `interleaved16`."""
+    limit: float | None = None
+    w13_bias: Array = None
+    """[E, 2I], in the order of the rows."""
+    w2_bias: Array = None
+    """[E, H]."""
+    w13_global: Array = None
+    """fp32 factors [E, 2] for gate and up rows, or [E] under `relu2`."""
+    w2_global: Array = None
+    """fp32 factors [E]."""
+    x_global: Array = None
+    """One fp32 value: the global scale under which the op `nvfp4` quantises x."""
+    mid_global: Array = None
+    """The same for the intermediate."""
+
+
 def empty_fp4(
     like: Array, shape: Sequence[int], format: str, layout: str, scale_layout: str, global_scale: float = 1.0
 ) -> Fp4Tensor:
@@ -39,8 +70,9 @@ def empty_fp4(
         raise ValueError(f"x has shape {list(shape)}; expected its last size to be a multiple of {block} for {format}")
     if "native" in (layout, scale_layout):
         layout, scale_layout = _core.concrete_layouts(int(rows), int(k), layout, scale_layout, like)
-    tile_rows, tile_columns = _core.scale_tile(scale_layout)
-    grid = [*leading[:-1], _round_up(rows, tile_rows), _round_up(k // block, tile_columns)]
+    tile_rows, tile_columns, stacked = _core.scale_tile(scale_layout)
+    batches, rows = ([], math.prod(leading)) if stacked else (leading[:-1], rows)
+    grid = [*batches, _round_up(rows, tile_rows), _round_up(k // block, tile_columns)]
     return Fp4Tensor(
         empty(like, [*leading, k // 2], "uint8"),
         empty(like, [*leading, k // block] if scale_layout == "plain" else grid, "uint8"),
@@ -102,14 +134,51 @@ def dequantize(x: Fp4Tensor, *, dtype: object = None, out: Array = None) -> Arra
     return out
 
 
+@overload
 def repack(
     x: Fp4Tensor, *, layout: str | None = None, scale_layout: str | None = None, out: Fp4Tensor | None = None
+) -> Fp4Tensor: ...
+@overload
+def repack(x: Experts, *, layout: str | None = None, scale_layout: str | None = None) -> Experts: ...
+def repack(
+    x: Fp4Tensor | Experts, *, layout: str | None = None, scale_layout: str | None = None, out: Fp4Tensor | None = None
+) -> Fp4Tensor | Experts:
+    """Copies `x` into other layouts: by default `native`, the fastest. The result names its concrete layouts.
+
+    Of experts it copies both weights, and brings gate and up rows, with their bias, into the order `interleaved`.
+    """
+    if not isinstance(x, Experts):
+        return _repack_tensor(x, layout, scale_layout, out)
+    if out is not None:
+        raise ValueError("out is given; expected None, since experts are repacked into new tensors")
+    _core.check_experts(x)
+    order = x.gate_layout if x.activation == "relu2" else "interleaved"
+    return replace(
+        x,
+        w13=_repack_tensor(x.w13, layout, scale_layout, None, (x.gate_layout, order)),
+        w2=_repack_tensor(x.w2, layout, scale_layout, None),
+        gate_layout=order,
+        w13_bias=x.w13_bias if x.w13_bias is None or order == x.gate_layout else _interleave(x.w13_bias, x.gate_layout),
+    )
+
+
+def _repack_tensor(
+    x: Fp4Tensor,
+    layout: str | None,
+    scale_layout: str | None,
+    out: Fp4Tensor | None,
+    gate_layouts: tuple[str, str] = ("halves", "halves"),
 ) -> Fp4Tensor:
-    """Copies `x` into other layouts: by default `native`, the fastest. The result names its concrete layouts."""
     shape = _core.fp4_shape(x)
     if out is None:
         out = empty_fp4(x.codes, shape, x.format, layout or "native", scale_layout or "native", x.global_scale)
     else:
         _require_agreement(out, format=x.format, global_scale=x.global_scale, layout=layout, scale_layout=scale_layout)
-    _core.repack(x, out)
+    _core.repack(x, out, *gate_layouts)
     return out
+
+
+def _interleave(bias: Array, gate_layout: str) -> Array:
+    experts, rows = bias.shape
+    run = 16 if gate_layout == "interleaved16" else rows // 2
+    return bias.reshape(experts, -1, 2, run).swapaxes(2, 3).reshape(experts, rows)

@@ -3,18 +3,21 @@
 import torch
 
 from . import _ops
+from ._aiter_moe import ActivationType, QuantType, fused_moe, interleave16
+from ._aiter_types import E8M0, FP4, as_bytes
 
-__all__ = ["dynamic_mxfp4_quant", "e8m0_shuffle", "gemm_a4w4", "per_1x32_f4_quant_hip", "shuffle_weight"]
-
-# As in aiter, a PyTorch that lacks these types gets bytes.
-_FP4: torch.dtype = getattr(torch, "float4_e2m1fn_x2", torch.uint8)
-_E8M0: torch.dtype = getattr(torch, "float8_e8m0fnu", torch.uint8)
-
-
-def _bytes(x: torch.Tensor, name: str, dtype: torch.dtype) -> torch.Tensor:
-    if x.dtype not in (torch.uint8, dtype):
-        raise TypeError(f"{name} has dtype {x.dtype}; expected torch.uint8 or {dtype}")
-    return x.view(torch.uint8)
+__all__ = [
+    "ActivationType",
+    "QuantType",
+    "dynamic_mxfp4_quant",
+    "e8m0_shuffle",
+    "fused_moe",
+    "gemm_a4w4",
+    "per_1x32_f4_quant_hip",
+    "shuffle_scale_a16w4",
+    "shuffle_weight",
+    "shuffle_weight_a16w4",
+]
 
 
 def _require_matrix(x: torch.Tensor, name: str) -> None:
@@ -38,15 +41,15 @@ def gemm_a4w4(
         raise ValueError(f"beta is {beta}; expected 0 or 1, since a bias is added as it is")
     _require_matrix(B, "B")
     result: torch.Tensor = _ops.gemm(
-        _bytes(A, "A", _FP4).reshape(-1, A.shape[-1]),
-        _bytes(B, "B", _FP4),
-        _bytes(B_scale, "B_scale", _E8M0),
+        as_bytes(A, "A", FP4).reshape(-1, A.shape[-1]),
+        as_bytes(B, "B", FP4),
+        as_bytes(B_scale, "B_scale", E8M0),
         b_layout="aiter" if bpreshuffle is None or bpreshuffle else "plain",
         b_scale_layout="aiter",
         bias=bias,
         alpha=1.0 if alpha is None else alpha,
         out_dtype=dtype,
-        a_scales=_bytes(A_scale, "A_scale", _E8M0),
+        a_scales=as_bytes(A_scale, "A_scale", E8M0),
         a_scale_layout="aiter",
     )
     return result.view(*A.shape[:-1], B.shape[0])
@@ -64,7 +67,7 @@ def dynamic_mxfp4_quant(x: torch.Tensor, scaling_mode: str = "even") -> tuple[to
 def per_1x32_f4_quant_hip(
     x: torch.Tensor,
     scale: torch.Tensor | None = None,
-    quant_dtype: torch.dtype = _FP4,
+    quant_dtype: torch.dtype = FP4,
     shuffle: bool = False,
     num_rows: torch.Tensor | None = None,
     num_rows_factor: int = 1,
@@ -72,18 +75,18 @@ def per_1x32_f4_quant_hip(
     """Codes and scales by the rule `rceil`. All rows are quantised, also those that `num_rows` would let it skip."""
     if scale is not None:
         raise ValueError("scale is given; expected None, since MXFP4's scales come from the values")
-    if quant_dtype != _FP4:
-        raise TypeError(f"quant_dtype is {quant_dtype}; expected {_FP4}")
+    if quant_dtype != FP4:
+        raise TypeError(f"quant_dtype is {quant_dtype}; expected {FP4}")
     _require_matrix(x, "x")
     codes, scales = _ops.quantize(x, rule="rceil", scale_layout="aiter" if shuffle else "plain")
-    return codes.view(_FP4), scales.view(_E8M0)
+    return codes.view(FP4), scales.view(E8M0)
 
 
 def shuffle_weight(x: torch.Tensor, layout: tuple[int, int] = (16, 16), use_int4: bool = False) -> torch.Tensor:
     """Codes [..., N, K/2] in the layout `aiter`."""
     if tuple(layout) != (16, 16) or use_int4:
         raise ValueError(f"layout is {layout} and use_int4 is {use_int4}; expected (16, 16) and False")
-    codes = _bytes(x, "x", _FP4)
+    codes = as_bytes(x, "x", FP4)
     if x.ndim < 2 or x.shape[-2] % 16 != 0 or x.shape[-1] % 32 != 0:
         raise ValueError(f"x has shape {list(x.shape)}; expected [..., N, K/2] with N a multiple of 16 and K of 64")
     tiles = codes.unflatten(-1, (-1, 16)).unflatten(-3, (-1, 16)).transpose(-3, -2)
@@ -97,7 +100,32 @@ def e8m0_shuffle(scale: torch.Tensor | None) -> torch.Tensor | None:
     if scale is None:
         return None
     _require_matrix(scale, "scale")
-    padded = torch.nn.functional.pad(_bytes(scale, "scale", _E8M0), (0, -scale.shape[1] % 8, 0, -scale.shape[0] % 256))
+    return _shuffle_scales(as_bytes(scale, "scale", E8M0), 256, 0).view(scale.dtype)
+
+
+def _shuffle_scales(scales: torch.Tensor, row_multiple: int, padding: int) -> torch.Tensor:
+    padded = torch.nn.functional.pad(
+        scales, (0, -scales.shape[1] % 8, 0, -scales.shape[0] % row_multiple), value=padding
+    )
     rows, columns = padded.shape
     tiles = padded.reshape(rows // 32, 2, 16, columns // 8, 2, 4).permute(0, 3, 5, 2, 4, 1)
-    return tiles.reshape(rows, columns).view(scale.dtype)
+    return tiles.reshape(rows, columns)
+
+
+def shuffle_weight_a16w4(src: torch.Tensor, NLane: int, gate_up: bool) -> torch.Tensor:
+    """Codes [E, N, K/2] in the layout `aiter`. With `gate_up`, rows in halves come into the order `interleaved16`."""
+    if NLane != 16:
+        raise ValueError(f"NLane is {NLane}; expected 16")
+    if src.ndim != 3 or src.shape[1] % (32 if gate_up else 16) != 0:
+        raise ValueError(f"src has shape {list(src.shape)}; expected [E, N, K/2] with N a multiple of 16 in each half")
+    return shuffle_weight(interleave16(as_bytes(src, "src", FP4)).view(src.dtype) if gate_up else src)
+
+
+def shuffle_scale_a16w4(src: torch.Tensor, experts_cnt: int, gate_up: bool) -> torch.Tensor:
+    """Their scales [E * N, C] in the layout `aiter-stacked`, with the columns padded by 0x7F to a multiple of 8."""
+    if src.ndim != 2 or experts_cnt < 1 or src.shape[0] % (32 * experts_cnt) != 0:
+        raise ValueError(f"src has shape {list(src.shape)}; expected [{experts_cnt} * N, K/32] with N a multiple of 32")
+    scales = as_bytes(src, "src", E8M0)
+    if gate_up:
+        scales = interleave16(scales.unflatten(0, (experts_cnt, -1))).flatten(0, 1)
+    return _shuffle_scales(scales, 32, 0x7F).view(src.dtype)
