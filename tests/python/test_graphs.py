@@ -8,12 +8,13 @@ import sys
 
 import numpy as np
 import pytest
+from moe_reference import assert_close, random_layer, random_routing
 from reference import assert_product, decode, quantize_mxfp4, random_fp4
-from torch_support import host, needs_gpu, on, torch
+from torch_support import host, needs_gpu, on, placer, torch
 
 import fp4jit
 from fp4jit import Fp4Tensor, _frameworks
-from fp4jit.torch import Linear
+from fp4jit.torch import Linear, MoE
 
 MB = 10**6
 LAYERS = 32
@@ -180,3 +181,35 @@ def test_split_k_is_right_after_the_pools_memory_served_others(random, side_stre
         out.fill_(torch.nan)
         graph.replay()
         assert_product(host(out), decode(*quantize_mxfp4(host(a))), decode(*b))
+
+
+@needs_gpu
+@pytest.mark.parametrize("tokens", [1, 34])
+@pytest.mark.parametrize("way", ["moe", "module"])
+def test_one_graph_serves_any_routing(random, side_stream, way, tokens):
+    layer = random_layer(random, 5, 128, 64)
+    module = MoE.from_experts(layer.experts(placer("cuda")))
+    x = torch.randn(tokens, 128, dtype=torch.bfloat16, device="cuda")
+    y, (ids, weights) = torch.empty_like(x), on("cuda", *random_routing(random, tokens, 5, 2))
+    run = {
+        "moe": lambda: fp4jit.moe(x, module.experts, ids, weights, op=module.op, out=y),
+        "module": lambda: y.copy_(module(x, ids, weights)),
+    }[way]
+    size = fp4jit.moe_workspace_bytes(x, module.experts, 2, op=module.op)
+
+    def call():
+        # Freed at once, so that the scratch takes its place.
+        torch.full([size], 255, dtype=torch.uint8, device="cuda")
+        run()
+
+    call()
+    graph = captured(call)
+    uneven = np.array([[1, -1]] + [[3, 5]] * (tokens - 1))
+    uniform, new_weights = random_routing(random, tokens, 5, 2)
+    for new_ids in (uneven, np.full_like(uneven, -1), uniform, np.full_like(uneven, 4), uneven):
+        ids.copy_(torch.from_numpy(new_ids))
+        weights.copy_(torch.from_numpy(new_weights))
+        x.normal_()
+        y.fill_(torch.nan)
+        graph.replay()
+        assert_close(host(y), layer(host(x), new_ids, new_weights))

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from moe_reference import activate, small_fp4
 from reference import aiter_codes, aiter_scales, assert_product, decode, quantize_mxfp4, random_fp4
 from torch_support import host, on, poisoned, torch
 
@@ -38,3 +39,12 @@ def test_nvfp4(random, device, task, n):
     pairs = zip(task_tensors(device, *a), task_tensors(device, *b), strict=True)
     assert task((*(tensor for pair in pairs for tensor in pair), c)) is c
     assert_product(host(c.permute(2, 0, 1)), decode(*a, "nvfp4"), decode(*b, "nvfp4")[:, :n], mantissa_bits=10)
+
+
+def test_nvfp4_dual_gemm(random, device):
+    a, b1, b2 = (small_fp4(random, (2, rows, 256), "nvfp4") for rows in (20, 128, 128))
+    c = poisoned(2, 20, 128, device=device, dtype=torch.float16).permute(1, 2, 0)
+    triples = zip(*(task_tensors(device, *operand) for operand in (a, b1, b2)), strict=True)
+    assert tasks.nvfp4_dual_gemm((*(tensor for triple in triples for tensor in triple), c)) is c
+    results = np.concatenate([decode(*a, "nvfp4") @ decode(*b, "nvfp4").swapaxes(1, 2) for b in (b1, b2)], -1)
+    np.testing.assert_allclose(host(c.permute(2, 0, 1)), activate(results, "silu"), rtol=1e-3, atol=1e-5)

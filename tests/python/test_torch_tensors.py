@@ -118,3 +118,17 @@ def test_cupy_arrays_in_a_stream_of_their_own(random):
     with cupy.cuda.Stream(non_blocking=True):
         got = fp4jit.gemm(cupy.asarray(a), Fp4Tensor(*map(cupy.asarray, b)), op=W4A16, out_dtype="fp32").get()
     assert_product(got, a, decode(*b))
+
+
+def test_conversions_of_scales_that_are_stacked_over_experts(device):
+    x = torch.randn(3, N, K, dtype=torch.bfloat16, device=device)
+    codes, scales = quantize_mxfp4(host(x))
+    stacked = aiter_scales(scales.reshape(3 * N, -1))
+    packed = fp4jit.quantize(x, scale_layout="aiter-stacked")
+    assert np.array_equal(host(packed.scales), stacked)
+    assert np.array_equal(host(fp4jit.repack(fp4jit.quantize(x), scale_layout="aiter-stacked").scales), stacked)
+    unpadded = Fp4Tensor(packed.codes, packed.scales[:160].flatten(), scale_layout="aiter-stacked")
+    assert np.array_equal(host(fp4jit.dequantize(unpadded)), decode(codes, scales))
+    assert np.array_equal(host(fp4jit.repack(unpadded, layout="plain", scale_layout="plain").scales), scales)
+    with pytest.raises(ValueError, match=r"out.scales has shape \[1280\]; expected \[256, 8\] for all the rows"):
+        fp4jit.quantize(x, out=unpadded)

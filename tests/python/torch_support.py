@@ -18,3 +18,7 @@ def host(tensor):
 
 def poisoned(*shape, device, dtype=torch.float32):
     return torch.full(shape, torch.nan, device=device, dtype=dtype)
+
+
+def placer(device):
+    return lambda array: torch.from_numpy(array).to(device)
