@@ -30,7 +30,7 @@ _SWIGLU_FP4_TOKENS = 256
 
 def interleave16(halves: torch.Tensor) -> torch.Tensor:
     """The rows of [E, 2I, ...], 16 of each half in turn."""
-    return halves.unflatten(1, (2, -1, 16)).transpose(1, 2).flatten(1, 3)
+    return torch.unflatten(halves, 1, (2, -1, 16)).transpose(1, 2).flatten(1, 3)
 
 
 def _value(option: object) -> object:
