@@ -57,6 +57,7 @@ struct ExpertArguments {
   int global_experts;
   int slot_weight_dtype;  // a DType
   int weighs_input;       // a slot's weight multiplies its token, and A has a row for each slot
+  int is_listed;          // an earlier product of this call has waited for the list, and for the caller's operands
   int listing_groups;     // the first workgroups of fp4jit_list make the lists, and the others convert A
   int stacked_rows;       // of each expert, where their scales are one matrix whose tiles they do not fill; else 0
 };

@@ -24,16 +24,16 @@ extern "C" __global__ __launch_bounds__(kSumThreads) void fp4jit_sum(KERNEL_PARA
   begin_small_step();
   if (token >= args.rows) return;
 
-  int rows[kTopK];
-  rows_of_token(args, token, rows);
+  int own_rows[kTopK];
+  rows_of_token(args, token, own_rows);
   Piece terms[kTopK] = {};
   UNROLL for (int j = 0; j < kTopK; ++j) {
-    if (rows[j] >= 0) terms[j] = reinterpret_cast<const Piece*>(args.c + rows[j] * args.c_row_stride)[piece];
+    if (own_rows[j] >= 0) terms[j] = reinterpret_cast<const Piece*>(args.c + own_rows[j] * args.c_row_stride)[piece];
   }
   float sums[kSumColumns] = {};
   UNROLL for (int j = 0; j < kTopK; ++j) {
     const float given = value_at(experts.slot_weights, experts.slot_weight_dtype, token * kTopK + j);
-    const float weight = rows[j] < 0 || experts.weighs_input ? 1.0f : given;
+    const float weight = own_rows[j] < 0 || experts.weighs_input ? 1.0f : given;
     UNROLL for (int i = 0; i < kSumColumns; ++i) sums[i] += weight * pair_value<kOutType>(terms[j][i / 2], i % 2);
   }
   reinterpret_cast<Piece*>(experts.y + token * experts.y_row_stride)[piece] = rounded<kOutType>(sums);

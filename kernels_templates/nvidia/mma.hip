@@ -104,9 +104,9 @@ DEVICE void multiply_step(const LaneWeights (&weights)[kRowGroups], const TokenR
 extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) fp4jit_multiply(KERNEL_PARAMETERS) {
   u8* const shared = dynamic_shared_memory();
   const KernelArguments args = KERNEL_ARGUMENTS;
-  before_scheduling();
+  before_scheduling(args);
   const Scheduler scheduler(args);
-  if (scheduler.is_idle()) return;
+  if (scheduler.is_idle()) return before_activations(args);
   const Tile tile = scheduler.tile();
   const Range slice = tile.steps;
   const u32 warp = warp_id();
@@ -120,12 +120,13 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) 
   // The assembler would otherwise fetch alpha's address between the wait and the first loads.
   before_first_access(held.at(0).first_addresses() | stream.first_addresses() |
                       reinterpret_cast<u64>(args.alpha_device));
-  // Gathered ones must wait for their addresses.
-  if constexpr (kGathers) stream.fill();
+  // In a layer they must wait, for their addresses or for the product before.
+  if constexpr (kRouted) stream.fill();
+  before_activations(args);
   held.request(shared);
-  if constexpr (!kGathers) stream.fill();
+  if constexpr (!kRouted) stream.fill();
   const Epilogue epilogue(args, tile, kSumScale);
-  wait_for_copies<kGathers ? 0 : kStages>();
+  wait_for_copies<kRouted ? 0 : kStages>();
 
   Accumulators sums[kRowGroups] = {};
   while (true) {

@@ -11,13 +11,24 @@ DEVICE void take_turn(u64 addresses) {
   if constexpr (kOverlap == 1) let_successor_start();
 }
 
-// A grouped product's first access is that of its scheduler.
-DEVICE void before_scheduling() {
-  if constexpr (kGrouped) take_turn(1);
-}
-
 DEVICE void before_first_access(u64 addresses) {
   if constexpr (!kGrouped) take_turn(addresses);
+}
+
+// A grouped product's first access is that of its scheduler. A layer's second product starts only once the first has
+// waited, so it may read the list and its weights at once, and waits for its activations.
+DEVICE bool starts_early(const KernelArguments& args) {
+  if constexpr (kGrouping == Grouping::moe_down) return experts_of(args).is_listed;
+  return false;
+}
+
+DEVICE void before_scheduling(const KernelArguments& args) {
+  if (kGrouped && !starts_early(args)) take_turn(1);
+}
+
+// Also before an idle workgroup leaves: a kernel that ends must have seen its predecessor end.
+DEVICE void before_activations(const KernelArguments& args) {
+  if (starts_early(args)) take_turn(1);
 }
 
 DEVICE void after_main_loop() {

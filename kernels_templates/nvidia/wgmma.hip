@@ -206,7 +206,7 @@ DEVICE void compute(const KernelArguments& args, Scheduler scheduler, const Acti
   WeightStream stream = stream_of(scheduler.tile());
   before_first_access(stream.first_addresses());
   stream.fill();
-
+  before_activations(args);
   Slot slot(wave_k);
   for (bool more = true; more;) {
     const Tile tile = scheduler.tile();
@@ -232,14 +232,15 @@ DEVICE void run_warps(const KernelArguments& args, const TensorMap* map) {
   u8* const shared = dynamic_shared_memory();
   const ActivationRing ring(shared);
   if constexpr (kGrouped) ring.initialise();
-  before_scheduling();
+  before_scheduling(args);
   const Scheduler scheduler(args);
-  if (scheduler.is_idle()) return;
+  if (scheduler.is_idle()) return before_activations(args);
   if constexpr (!kGrouped) ring.initialise();
 
   if (warp_id() >= kMathWarps) {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
     SumBuffer::announce();
+    before_activations(args);
     if constexpr (kSeparate || kTma) {
       feed_by_tma(args, scheduler, map, ring);
     } else if constexpr (kCopiesRows) {

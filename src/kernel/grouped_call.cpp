@@ -55,7 +55,8 @@ ExpertArguments bind_routing(const Problem& problem, const GroupedCall& call) {
           .wide_ids = routing.int64_ids ? 1 : 0,
           .global_experts = static_cast<int>(routing.global_experts),
           .slot_weight_dtype = static_cast<int>(routing.weights_dtype),
-          .weighs_input = routing.weight_on_input ? 1 : 0};
+          .weighs_input = routing.weight_on_input ? 1 : 0,
+          .is_listed = call.is_listed ? 1 : 0};
 }
 
 void bind_lists(const Problem& problem, std::int64_t m, int tile_rows, const GroupedCall& call,

@@ -39,7 +39,7 @@ class CheckedOperands {
 };
 
 // For a product with neither a grouping nor an activation.
-class Workload final : public CheckedOperands {
+class Workload : public CheckedOperands {
  public:
   // For a valid problem with M > 0. The device and the compiler must outlive the workload.
   Workload(Device& device, Compiler& compiler, const Problem& problem, const WorkloadOptions& options = {});

@@ -8,7 +8,7 @@
 #include "codegen/generate.hpp"
 #include "codegen/registry.hpp"
 #include "codegen/variants.hpp"
-#include "core/problem.hpp"
+#include "core/experts.hpp"
 #include "db/database.hpp"
 #include "os/paths.hpp"
 #include "support/devices.hpp"
@@ -18,6 +18,8 @@ namespace fp4jit {
 namespace {
 
 using test::require_compiler;
+
+constexpr MoeProblem kLayer{Op::mxfp4_w4a16, 1024, 2880, 2880, 32, 4};
 
 // The instructions alone: the rest of a code object names its source, and so differs for every variant.
 std::string machine_code(const Problem& problem, const Config& config, const Target& target) {
@@ -80,6 +82,7 @@ TEST_CASE("Every knob changes the machine code") {
           .op = op, .m = m, .n = 2048, .k = 8192, .b_layout = Layout::aiter, .b_scale_layout = Layout::aiter};
       vary_new_knobs(*family, problem, target, seen);
     }
+    vary_new_knobs(*family, products_of(kLayer).up, target, seen);
     for (const ExtraKnob& knob : family->extra_knobs()) {
       INFO(knob.name << " of " << family->name());
       CHECK(seen.contains(std::string(knob.name)));
@@ -132,6 +135,7 @@ TEST_CASE("Every op compiles for every NVIDIA generation") {
       Problem{.op = Op::mxfp4_w4a16, .m = 16, .n = 512, .k = 8192, .a_dtype = DType::fp16, .b_layout = Layout::aiter},
       Problem{.op = Op::nvfp4, .m = 7168, .n = 1, .k = 2048, .a_dtype = DType::fp4, .a_scale_layout = Layout::blocked},
       Problem{Op::mxfp4_w4a16, 48, 4096, 2880, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1},
+      products_of(kLayer).up, products_of(kLayer).down, products_of({Op::nvfp4, 16, 2048, 768, 128, 8}).up,
       Problem{.op = Op::nvfp4, .m = 5, .n = 100, .k = 720, .out_dtype = DType::fp32},
       Problem{.op = Op::nvfp4_w4a16, .m = 128, .n = 4096, .k = 4096, .b_scale_layout = Layout::aiter});
   INFO(describe(problem) << " on " << target.arch);

@@ -61,9 +61,9 @@ Operands operands_of(const Case& spec) {
   return operands;
 }
 
-std::string describe(const Case& spec, std::size_t index) {
+std::string describe(const Case& spec) {
   const Problem& problem = spec.problem;
-  return fmt::format("#{} {} a={} out={} b={} b_scale={} a_scale={} rule={} {} {} {} alpha={} bias={} {}", index,
+  return fmt::format("{} a={} out={} b={} b_scale={} a_scale={} rule={} {} {} {} alpha={} bias={} {}",
                      describe(problem), name_of(problem.a_dtype), name_of(problem.out_dtype), name_of(problem.b_layout),
                      name_of(problem.b_scale_layout), name_of(problem.a_scale_layout), name_of(problem.rule),
                      to_string(spec.config), spec.spread == Spread::wide ? "wide" : "ordinary",
@@ -155,24 +155,24 @@ void compile_ahead(const std::vector<std::string>& sources) {
   });
 }
 
-void check_cases(const std::vector<Case>& cases, const Check& check) {
-  REQUIRE_FALSE(cases.empty());
-  std::vector<std::size_t> selected;
+std::size_t check_jobs(const std::vector<Job>& jobs) {
+  REQUIRE_FALSE(jobs.empty());
+  std::vector<std::pair<std::string, const Job*>> selected;
   std::vector<std::string> sources;
-  for (std::size_t index = 0; index < cases.size(); ++index) {
-    if (!is_selected(describe(cases[index], index))) continue;
-    selected.push_back(index);
-    sources.push_back(generate_source(cases[index].problem, cases[index].config, target()));
+  for (std::size_t index = 0; index < jobs.size(); ++index) {
+    std::string description = fmt::format("#{} {}", index, jobs[index].description);
+    if (!is_selected(description)) continue;
+    selected.emplace_back(std::move(description), &jobs[index]);
+    for (const auto& [problem, config] : jobs[index].variants)
+      sources.push_back(generate_source(problem, config, target()));
   }
   compile_ahead(sources);
 
-  largest_error = {};
-  for (const std::size_t index : selected) {
-    const std::string description = describe(cases[index], index);
+  for (const auto& [description, job] : selected) {
     if (environment("FP4JIT_TEST_VERBOSE")) fmt::print(stderr, "{}\n", description);
     std::optional<std::string> fault;
     try {
-      fault = check(cases[index]);
+      fault = job->check();
     } catch (const Error& error) {
       // After a fault, a GPU's context fails every later call.
       if (error.code() == ErrorCode::device && on_gpu()) FAIL(description << '\n' << error.what());
@@ -181,9 +181,19 @@ void check_cases(const std::vector<Case>& cases, const Check& check) {
     if (fault) FAIL_CHECK(description << '\n' << *fault);
     if (!fault) SUCCEED(description);
   }
+  return selected.size();
+}
+
+void check_cases(const std::vector<Case>& cases, const Check& check) {
+  std::vector<Job> jobs;
+  jobs.reserve(cases.size());
+  for (const Case& spec : cases) {
+    jobs.push_back({describe(spec), {{spec.problem, spec.config}}, [&] { return check(spec); }});
+  }
+  largest_error = {};
+  const std::size_t count = check_jobs(jobs);
   fmt::print(stderr, "{}: {} cases; the largest c needed is {:.2f}, and at most {:.1f}% of the bound's\n",
-             Catch::getResultCapture().getCurrentTestName(), selected.size(), largest_error.factor,
-             100 * largest_error.share);
+             Catch::getResultCapture().getCurrentTestName(), count, largest_error.factor, 100 * largest_error.share);
 }
 
 void check_cases(const std::vector<Case>& cases) {
@@ -214,6 +224,7 @@ std::vector<Config> legal_variants(const Problem& problem) {
     larger.n = problem.n == 1 ? 1 : std::max<std::int64_t>(problem.n, 4096);
     larger.k = std::max<std::int64_t>(problem.k, 4096);
     larger.l = 1;
+    if (is_grouped(problem)) larger.experts = std::min<std::int64_t>(problem.experts, 32);
     for (Config& config : candidates(larger, target())) {
       if (!why_illegal(problem, config, target())) pool.push_back(std::move(config));
     }

@@ -53,6 +53,16 @@ class Run {
   bool launched_ = false;
 };
 
+// Any kind of case.
+struct Job {
+  std::string description;
+  std::vector<std::pair<Problem, Config>> variants;
+  std::function<std::optional<std::string>()> check;
+};
+
+// As check_cases. Returns how many were selected.
+std::size_t check_jobs(const std::vector<Job>& jobs);
+
 // Compiles in parallel, then calls `check` for each case. A fault that it returns or throws fails the test, which goes
 // on.
 using Check = std::function<std::optional<std::string>(const Case&)>;

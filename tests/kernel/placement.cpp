@@ -160,6 +160,11 @@ PlacedOperands::PlacedOperands(Device& device, const Operands& operands, const P
                 .alpha = operands.alpha,
                 .a_global_scale = operands.a_global_scale};
 
+  if (const auto* factors = reinterpret_cast<const std::uint8_t*>(operands.column_alpha.data()); factors != nullptr) {
+    const Bytes bytes(factors, factors + operands.column_alpha.size() * sizeof(float));
+    arguments_.column_alpha = reinterpret_cast<const float*>(place_array(bytes, sizeof(float)));
+  }
+
   // Dense operands leave their strides to the library.
   if (to_string(placement) != to_string(Placement{})) {
     arguments_.a_strides = {a.row_stride, a.batch_stride, a_scale.batch_stride};

@@ -58,6 +58,13 @@ void randomise_arguments(Random& random, Case& spec) {
                     .scalars_on_device = random.one_in(2)};
   spec.alpha = static_cast<float>(random.fraction() * 3 - 1.5);
   if (!random.one_in(4)) spec.bias = random.among({DType::bf16, DType::fp16, DType::fp32});
+  if (spec.seed % 2 == 0) return;
+  spec.label = "column_alpha";
+  spec.edit = [](Operands& operands) {
+    Random factors(1);
+    operands.column_alpha.resize(operands.problem.n);
+    for (float& factor : operands.column_alpha) factor = static_cast<float>(factors.fraction() * 4 - 2);
+  };
 }
 
 // Compiling costs more than running, so each variant runs three times: on dense operands, on wide-range ones, and

@@ -34,7 +34,9 @@ int registers_each(int pool, int warps) { return std::min(pool / warps, 255) / 8
 int registers_needed(const Variant& variant) {
   constexpr int kPerRowGroup = 16;
   constexpr int kWidenedAndLoop = 32 + 20;
-  return Geometry(variant).row_groups * (variant.config.tile_m / 2 + kPerRowGroup) + kWidenedAndLoop;
+  // The two tiles that such a warp knows at once have been read from memory.
+  const int listed = is_grouped(variant.problem) && is_persistent(variant.config) ? 4 : 0;
+  return Geometry(variant).row_groups * (variant.config.tile_m / 2 + kPerRowGroup) + kWidenedAndLoop + listed;
 }
 
 // A feeder converts A, or only starts copies, and runs the scheduler where the workgroup takes many tiles.

@@ -1,0 +1,157 @@
+// Seeded samples of op x activation x layout x ragged sizes x variant x routing.
+#include "base/error.hpp"
+#include "codegen/variants.hpp"
+#include "grouped_cases.hpp"
+#include "support/test.hpp"
+
+namespace fp4jit::test {
+namespace {
+
+constexpr std::array kOps{Op::mxfp4, Op::mxfp4_w4a16, Op::nvfp4, Op::nvfp4_w4a16};
+constexpr std::array kActivations{Activation::silu, Activation::gpt_oss, Activation::gelu, Activation::relu2};
+
+GateLayout any_gate_layout(Random& random) {
+  return random.among({GateLayout::halves, GateLayout::interleaved, GateLayout::interleaved16});
+}
+
+Rule any_rule(Random& random, Op op) {
+  return op == Op::mxfp4 ? random.among({Rule::even, Rule::floor, Rule::rceil, Rule::ceil}) : Rule::even;
+}
+
+std::int64_t any_experts(Random& random) {
+  return random.one_in(6) ? random.among({257, 1024}) : random.between(1, 20);
+}
+
+std::string text_of(const Problem& problem, const Config& config) {
+  return fmt::format("{} {} {}", describe(problem), fields_text(problem), to_string(config));
+}
+
+Problem random_product(Random& random, Op op, Grouping grouping, Activation activation) {
+  const bool may_be_packed = traits_of(op).a_format.has_value() && grouping != Grouping::moe_down;
+  Problem problem{
+      .op = op,
+      .m = random.between(1, grouping == Grouping::masked ? 40 : random.among({20, 300})),
+      .n = random.between(1, random.among({100, 500})),
+      .k = random.between(1, random.among({256, 1500})),
+      .a_dtype = may_be_packed && random.one_in(3) ? DType::fp4 : random.among({DType::bf16, DType::bf16, DType::fp16}),
+      .out_dtype = random.among({DType::bf16, DType::fp16, DType::fp32}),
+      .rule = any_rule(random, op),
+      .activation = activation,
+      .gate_layout = any_gate_layout(random),
+      .grouping = grouping};
+  if (grouping != Grouping::none)
+    problem.experts = grouping == Grouping::masked ? random.between(1, 9) : any_experts(random);
+  std::int64_t n_unit = activation == Activation::none ? 1 : is_gated(activation) ? 32 : 16;
+  if (grouping == Grouping::moe_down) {
+    problem.topk = random.between(1, 3);
+    problem.out_dtype = problem.a_dtype;
+    n_unit = block_size(format_of(op));
+  }
+  draw_layouts(random, problem, n_unit);
+  validate(problem);
+  return canonical(problem);
+}
+
+// Each variant runs under every kind of traffic. Without an activation, whose results would overflow, the first run
+// is on wide-range data.
+void check_products(Grouping grouping, int samples) {
+  Random random(test_seed() * 16 + static_cast<std::uint64_t>(grouping));
+  VariantSampler sampler(random.bits());
+  std::vector<Job> jobs;
+  for (int sample = 0; sample < sample_count(samples); ++sample) {
+    const bool activates = grouping == Grouping::none || (grouping != Grouping::moe_down && random.one_in(3));
+    const Activation activation = activates ? kActivations.at((sample + sample / 4) % 4) : Activation::none;
+    const Problem problem = random_product(random, kOps.at(sample % 4), grouping, activation);
+    const Config config = sampler.any(problem);
+    for (const Traffic traffic : std::span(kTraffics).first(grouping == Grouping::none ? 2 : kTraffics.size())) {
+      const auto check = [=, seed = random.bits()] {
+        Random own(seed);
+        const bool wide = traffic == Traffic::uniform && !activates;
+        GroupedOperands operands =
+            random_grouped_operands(problem, target(), seed, wide ? Spread::wide : Spread::ordinary);
+        if (traffic != Traffic::uniform) draw_extras(own, operands);
+        route(own, traffic, operands);
+        return check_product(std::move(operands), config);
+      };
+      jobs.push_back({fmt::format("{} {}", text_of(problem, config), name_of(traffic)), {{problem, config}}, check});
+    }
+  }
+  check_jobs(jobs);
+}
+
+MoeProblem random_layer(Random& random, Op op, Activation activation) {
+  MoeProblem layer{.op = op,
+                   .tokens = random.between(2, random.among({12, 40, 150})),
+                   .experts = any_experts(random),
+                   .topk = random.among({1, 2, 3, 4, 8, 16}),
+                   .dtype = random.among({DType::bf16, DType::bf16, DType::fp16}),
+                   .activation = activation,
+                   .gate_layout = any_gate_layout(random),
+                   .rule = any_rule(random, op)};
+  layer.tokens = std::min(layer.tokens, 600 / layer.topk);
+  // Each product's K is the other's N, and no layout asks more of N than of K.
+  Problem up{.op = op, .n = 16, .k = random.between(1, random.among({200, 700})), .grouping = Grouping::moe_up};
+  Problem down{.op = op, .n = 16, .k = random.between(1, random.among({130, 400})), .grouping = Grouping::moe_down};
+  draw_layouts(random, up, 1);
+  draw_layouts(random, down, 1);
+  layer.hidden = up.k;
+  layer.intermediate = down.k;
+  layer.w13_layout = up.b_layout;
+  layer.w13_scale_layout = up.b_scale_layout;
+  layer.w2_layout = down.b_layout;
+  layer.w2_scale_layout = down.b_scale_layout;
+  validate(layer);
+  return layer;
+}
+
+std::optional<std::string> check_drawn_layer(const Layer& layer, const Config& up_config, const Config& down_config,
+                                             Traffic traffic, std::uint64_t seed) {
+  Random random(seed);
+  GroupedOperands up = random_grouped_operands(layer.up, target(), seed);
+  GroupedOperands down = random_grouped_operands(layer.down, target(), ~seed);
+  down.alpha = 1.0F / 64;  // fp16 must hold the results
+  route(random, traffic, up);
+  if (traffic != Traffic::uniform) {
+    draw_extras(random, up);
+    draw_extras(random, down);
+    draw_routing_options(random, up);
+  }
+  return check_layer(std::move(up), std::move(down), up_config, down_config);
+}
+
+// Each pair of variants runs under every kind of traffic, and on one token, whose slots are not sorted.
+void check_layers(Op op) {
+  Random random(test_seed() * 16 + 8 + static_cast<std::uint64_t>(op));
+  VariantSampler sampler(random.bits());
+  std::vector<Job> jobs;
+  for (int sample = 0; sample < sample_count(4); ++sample) {
+    MoeProblem problem = random_layer(random, op, kActivations.at(sample % 4));
+    const Config up = sampler.any(products_of(problem).up);
+    const Config down = sampler.any(products_of(problem).down);
+    const auto add = [&](Traffic traffic) {
+      const Layer layer = products_of(problem);
+      jobs.push_back({fmt::format("{} + {} {}", text_of(layer.up, up), text_of(layer.down, down), name_of(traffic)),
+                      {{layer.up, up}, {layer.down, down}},
+                      [=, seed = random.bits()] { return check_drawn_layer(layer, up, down, traffic, seed); }});
+    };
+    std::ranges::for_each(kTraffics, add);
+    problem.tokens = 1;
+    add(Traffic::uniform);
+    add(Traffic::hostile);
+  }
+  check_jobs(jobs);
+}
+
+TEST_CASE("Dense variants with an activation", "[property][experts][activated]") { check_products(Grouping::none, 12); }
+TEST_CASE("Variants for rows sorted by expert", "[property][experts][grouped]") {
+  check_products(Grouping::offsets, 8);
+}
+TEST_CASE("Variants for masked groups", "[property][experts][masked]") { check_products(Grouping::masked, 4); }
+TEST_CASE("A layer's second product alone", "[property][experts][down]") { check_products(Grouping::moe_down, 4); }
+TEST_CASE("mxfp4 layers", "[property][experts][layer]") { check_layers(Op::mxfp4); }
+TEST_CASE("mxfp4-w4a16 layers", "[property][experts][layer]") { check_layers(Op::mxfp4_w4a16); }
+TEST_CASE("nvfp4 layers", "[property][experts][layer]") { check_layers(Op::nvfp4); }
+TEST_CASE("nvfp4-w4a16 layers", "[property][experts][layer]") { check_layers(Op::nvfp4_w4a16); }
+
+}  // namespace
+}  // namespace fp4jit::test
