@@ -6,6 +6,10 @@
 namespace fp4jit::c {
 namespace {
 
+// The structs' first sizes, which stay valid.
+constexpr std::size_t kFirstTuningOptionsBytes = 32;
+constexpr std::size_t kFirstTunedBytes = 40;
+
 thread_local std::string last_message;
 
 fp4jit_status recorded(fp4jit_status status, const char* message) noexcept {
@@ -43,6 +47,30 @@ fp4jit_status status_of_exception() noexcept {
   } catch (...) {
     return recorded(FP4JIT_ERROR_INTERNAL, "an exception of an unknown type was thrown");
   }
+}
+
+TuningOptions tuning_options_of(const fp4jit_tuning_options* pointer) {
+  if (pointer == nullptr) return {};
+  const auto given = sized(*pointer, FP4JIT_TUNING_OPTIONS_INIT, kFirstTuningOptionsBytes, "options");
+  return {
+      .seconds = given.seconds, .database = given.database == nullptr ? "" : given.database, .stream = given.stream};
+}
+
+void check_result(const fp4jit_tuned* optional_result) {
+  if (optional_result != nullptr) sized(*optional_result, FP4JIT_TUNED_INIT, kFirstTunedBytes, "result");
+}
+
+void give_tuned(fp4jit_tuned* optional_result, const Tuned& tuned) {
+  if (optional_result == nullptr) return;
+  const std::size_t bytes = optional_result->struct_size;
+  const fp4jit_tuned filled{bytes, tuned.config.c_str(), tuned.us, tuned.source.c_str(), tuned.database.c_str()};
+  std::memcpy(optional_result, &filled, bytes);
+}
+
+void give_explanation(const Explanation& explanation, const char** config, const char** origin, const char** reason) {
+  give(config, explanation.config.c_str());
+  give(origin, c_name(explanation.origin));
+  give(reason, explanation.reason.c_str());
 }
 
 }  // namespace fp4jit::c

@@ -72,4 +72,16 @@ inline bool read_switch(std::int64_t value, const char* name) {
   return value == 1;
 }
 
+// C has no infinity without <math.h>, so 0 stands for it.
+inline float read_limit(double value) { return value == 0 ? Arguments{}.limit : static_cast<float>(value); }
+
+TuningOptions tuning_options_of(const fp4jit_tuning_options* pointer);
+
+// So that no search is made for a result that cannot be filled in.
+void check_result(const fp4jit_tuned* optional_result);
+
+// The strings stay those of `tuned` and `explanation`.
+void give_tuned(fp4jit_tuned* optional_result, const Tuned& tuned);
+void give_explanation(const Explanation& explanation, const char** config, const char** origin, const char** reason);
+
 }  // namespace fp4jit::c

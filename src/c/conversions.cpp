@@ -46,6 +46,9 @@ fp4jit_convert_options options_for(Conversion conversion, const fp4jit_convert_o
   if (read_switch(given.column_major_scales, "column_major_scales") && conversion != Conversion::repack) {
     reject("column_major_scales is for fp4jit_repack alone; repack such scales first");
   }
+  if (conversion != Conversion::repack && (given.gate_layout != nullptr || given.new_gate_layout != nullptr)) {
+    reject("gate_layout and new_gate_layout are for fp4jit_repack alone; leave them null");
+  }
   return given;
 }
 
@@ -96,9 +99,11 @@ fp4jit_status fp4jit_repack(const fp4jit_handle* handle, const fp4jit_tensor* in
       reject("output differs from input in its format or sizes; only the layouts may differ");
     }
     const auto given = options_for(Conversion::repack, options);
-    const RepackOptions how{.layout = to.shape.layout,
-                            .scale_layout = to.shape.scale_layout,
-                            .column_major_scales = given.column_major_scales == 1};
+    RepackOptions how{.layout = to.shape.layout,
+                      .scale_layout = to.shape.scale_layout,
+                      .column_major_scales = given.column_major_scales == 1};
+    read_name(given.gate_layout, how.gate_layout);
+    read_name(given.new_gate_layout, how.new_gate_layout);
     report_layouts(handle == nullptr
                        ? repack(from.shape, from.codes, from.scales, to.codes, to.scales, how)
                        : repack(*handle, from.shape, from.codes, from.scales, to.codes, to.scales, how, given.stream),

@@ -1,6 +1,4 @@
 // The C forms of fp4jit/fp4jit.hpp.
-#include <cstring>
-
 #include "c/boundary.hpp"
 #include "core/problem_fields.hpp"
 
@@ -19,8 +17,6 @@ constexpr std::size_t kFirstOptionsBytes = 80;
 constexpr std::size_t kFirstProblemBytes = 96;
 constexpr std::size_t kFirstArgumentsBytes = 176;
 constexpr std::size_t kFirstPlanOptionsBytes = 24;
-constexpr std::size_t kFirstTuningOptionsBytes = 32;
-constexpr std::size_t kFirstTunedBytes = 40;
 
 Options options_of(const fp4jit_options* pointer) {
   Options options;
@@ -72,7 +68,11 @@ Arguments arguments_of(const fp4jit_arguments* pointer) {
                       .c_strides = {given.c_row_stride, given.c_batch_stride},
                       .workspace = given.workspace,
                       .workspace_bytes = given.workspace_bytes,
-                      .workspace_zeroed = read_switch(given.workspace_zeroed, "workspace_zeroed")};
+                      .workspace_zeroed = read_switch(given.workspace_zeroed, "workspace_zeroed"),
+                      .column_alpha = given.column_alpha,
+                      .limit = read_limit(given.limit),
+                      .groups = given.groups,
+                      .expert_alpha = given.expert_alpha};
   read_name(given.bias_dtype, arguments.bias_dtype);
   return arguments;
 }
@@ -81,13 +81,6 @@ PlanOptions plan_options_of(const fp4jit_plan_options* pointer) {
   if (pointer == nullptr) return {};
   const auto given = sized(*pointer, FP4JIT_PLAN_OPTIONS_INIT, kFirstPlanOptionsBytes, "options");
   return {.config = given.config == nullptr ? "" : given.config, .stream = given.stream};
-}
-
-TuningOptions tuning_options_of(const fp4jit_tuning_options* pointer) {
-  if (pointer == nullptr) return {};
-  const auto given = sized(*pointer, FP4JIT_TUNING_OPTIONS_INIT, kFirstTuningOptionsBytes, "options");
-  return {
-      .seconds = given.seconds, .database = given.database == nullptr ? "" : given.database, .stream = given.stream};
 }
 
 template <typename Object, typename Make>
@@ -126,12 +119,10 @@ fp4jit_status fp4jit_warm_up(const fp4jit_handle* handle, const fp4jit_problem* 
 fp4jit_status fp4jit_tune(const fp4jit_handle* handle, const fp4jit_problem* problem,
                           const fp4jit_tuning_options* options, fp4jit_tuned* result) {
   return guarded([&] {
-    const std::size_t bytes =
-        result == nullptr ? 0 : sized(*result, FP4JIT_TUNED_INIT, kFirstTunedBytes, "result").struct_size;
+    check_result(result);
     thread_local Tuned last;
     last = required(handle, "handle").tune(problem_of(problem), tuning_options_of(options));
-    const fp4jit_tuned filled{bytes, last.config.c_str(), last.us, last.source.c_str(), last.database.c_str()};
-    if (result != nullptr) std::memcpy(result, &filled, bytes);
+    give_tuned(result, last);
   });
 }
 
@@ -157,12 +148,7 @@ fp4jit_status fp4jit_plan_workspace_bytes(const fp4jit_plan* plan, size_t* bytes
 
 fp4jit_status fp4jit_plan_explain(const fp4jit_plan* plan, const char** config, const char** origin,
                                   const char** reason) {
-  return guarded([&] {
-    const Explanation& explanation = required(plan, "plan").explanation();
-    give(config, explanation.config.c_str());
-    give(origin, c_name(explanation.origin));
-    give(reason, explanation.reason.c_str());
-  });
+  return guarded([&] { give_explanation(required(plan, "plan").explanation(), config, origin, reason); });
 }
 
 fp4jit_status fp4jit_memory_create(const fp4jit_handle* handle, size_t bytes, fp4jit_memory** memory) {

@@ -1,10 +1,10 @@
 // The C interface against the host reference. docs/examples/example.c covers it from a C compiler.
 #include <array>
-#include <memory>
+#include <cstring>
 #include <string>
 #include <thread>
 
-#include "c/boundary.hpp"
+#include "calls.hpp"
 #include "core/reference.hpp"
 #include "db/database.hpp"
 #include "fp4jit/fp4jit.h"
@@ -15,66 +15,7 @@
 namespace fp4jit::test {
 namespace {
 
-using c::c_name;
 using Catch::Contains;
-
-void succeeds(fp4jit_status status) {
-  INFO(fp4jit_last_error());
-  REQUIRE(status == FP4JIT_OK);
-}
-
-std::string refusal(fp4jit_status status, fp4jit_status wanted = FP4JIT_ERROR_INVALID_ARGUMENT) {
-  CHECK(status == wanted);
-  return fp4jit_last_error();
-}
-
-using OwnedHandle = std::unique_ptr<fp4jit_handle, decltype(&fp4jit_handle_destroy)>;
-
-OwnedHandle open() {
-  const std::string id = device_id();
-  fp4jit_options options = FP4JIT_OPTIONS_INIT;
-  options.device = id.c_str();
-  options.shipped_databases = 0;
-  fp4jit_handle* handle = nullptr;
-  succeeds(fp4jit_handle_create(&options, &handle));
-  return {handle, fp4jit_handle_destroy};
-}
-
-class DeviceBytes {
- public:
-  DeviceBytes(const OwnedHandle& handle, const Bytes& contents) : size_(contents.size()) {
-    succeeds(fp4jit_memory_create(handle.get(), size_, &memory_));
-    succeeds(fp4jit_memory_upload(memory_, contents.data(), size_));
-  }
-  DeviceBytes(const DeviceBytes&) = delete;
-  ~DeviceBytes() { fp4jit_memory_destroy(memory_); }
-
-  [[nodiscard]] void* data() const { return fp4jit_memory_data(memory_); }
-  [[nodiscard]] Bytes download() const {
-    Bytes contents(size_);
-    succeeds(fp4jit_memory_download(memory_, contents.data(), size_));
-    return contents;
-  }
-
- private:
-  fp4jit_memory* memory_ = nullptr;
-  std::size_t size_;
-};
-
-fp4jit_problem in_c(const Problem& problem) {
-  return {.struct_size = sizeof(fp4jit_problem),
-          .op = c_name(problem.op),
-          .m = problem.m,
-          .n = problem.n,
-          .k = problem.k,
-          .l = problem.l,
-          .a_dtype = c_name(problem.a_dtype),
-          .out_dtype = c_name(problem.out_dtype),
-          .b_layout = c_name(problem.b_layout),
-          .b_scale_layout = c_name(problem.b_scale_layout),
-          .a_scale_layout = c_name(problem.a_scale_layout),
-          .rule = c_name(problem.rule)};
-}
 
 TEST_CASE("A call and a plan give the reference's product") {
   const Problem problem = GENERATE(
@@ -125,6 +66,70 @@ TEST_CASE("A call and a plan give the reference's product") {
     CHECK(compare(problem, c->download().data(), reference(operands)).fault.value_or("right") == "right");
   }
   fp4jit_plan_destroy(plan);
+}
+
+TEST_CASE("Structs of release 0.1's sizes work, whatever lies behind them") {
+  const auto cut_to = [](auto& given, std::size_t bytes) {
+    std::memset(reinterpret_cast<char*>(&given) + bytes, 0xA5, sizeof given - bytes);
+    given.struct_size = bytes;
+  };
+  const Problem problem{.m = 5, .n = 48, .k = 192, .l = 2, .b_layout = Layout::aiter, .rule = Rule::rceil};
+  const Operands operands = random_operands(problem, 1);
+  const OwnedHandle handle = open();
+  const DeviceBytes a(handle, operands.a), b(handle, operands.b), b_scale(handle, operands.b_scale),
+      c(handle, Bytes(bytes_of(problem.out_dtype, problem.l * problem.m * problem.n), kOutputPoison));
+  fp4jit_problem wanted = in_c(problem);
+  fp4jit_arguments arguments = FP4JIT_ARGUMENTS_INIT;
+  arguments.a = a.data();
+  arguments.b = b.data();
+  arguments.b_scale = b_scale.data();
+  arguments.c = c.data();
+  cut_to(wanted, 96);
+  cut_to(arguments, 176);
+  succeeds(fp4jit_gemm(handle.get(), &wanted, &arguments, nullptr));
+  CHECK(compare(problem, c.download().data(), reference(operands)).fault.value_or("right") == "right");
+
+  std::array<Bytes, 2> codes{Bytes(32, 0x21), Bytes(32)};
+  codes[0][0] = 0x43;
+  std::array<fp4jit_tensor, 2> tensors{{FP4JIT_TENSOR_INIT, FP4JIT_TENSOR_INIT}};
+  for (const int side : {0, 1}) {
+    tensors.at(side).rows = 2;
+    tensors.at(side).k = 32;
+    tensors.at(side).codes = codes.at(side).data();
+  }
+  fp4jit_convert_options options = FP4JIT_CONVERT_OPTIONS_INIT;
+  cut_to(options, 64);
+  succeeds(fp4jit_repack(nullptr, &tensors.front(), &tensors.back(), &options));
+  CHECK(codes[1] == codes[0]);
+}
+
+TEST_CASE("Repacking interleaves gate and up rows, on the host and on a device") {
+  const OwnedHandle handle = open();
+  const bool on_device = GENERATE(false, true);
+  // Every byte of a row holds its number.
+  const auto codes_of = [](const Bytes& rows) {
+    Bytes codes;
+    for (const std::uint8_t row : rows) codes.insert(codes.end(), 16, row);
+    return codes;
+  };
+  const Bytes halves{0, 1, 2, 3, 4, 5};
+  std::array host{codes_of(halves), halves, Bytes(96, 0xFF), Bytes(6, 0xFF)};
+  const std::array<DeviceBytes, 4> copies{{{handle, host[0]}, {handle, host[1]}, {handle, host[2]}, {handle, host[3]}}};
+  const auto tensor_at = [&](int index) {
+    const auto at = [&](int part) { return on_device ? copies.at(part).data() : host.at(part).data(); };
+    return fp4jit_tensor{sizeof(fp4jit_tensor), nullptr, 6, 32, 1, nullptr, nullptr, at(index), at(index + 1)};
+  };
+  const fp4jit_tensor input = tensor_at(0);
+  fp4jit_tensor output = tensor_at(2);
+  const auto [from, to, rows] = GENERATE(table<const char*, const char*, Bytes>(
+      {{nullptr, "interleaved", {0, 3, 1, 4, 2, 5}}, {"interleaved", nullptr, {0, 2, 4, 1, 3, 5}}}));
+  fp4jit_convert_options options = FP4JIT_CONVERT_OPTIONS_INIT;
+  options.gate_layout = from;
+  options.new_gate_layout = to;
+  succeeds(fp4jit_repack(on_device ? handle.get() : nullptr, &input, &output, &options));
+  CHECK((on_device ? copies[2].download() : host[2]) == codes_of(rows));
+  CHECK((on_device ? copies[3].download() : host[3]) == rows);
+  CHECK_THAT(refusal(fp4jit_dequantise(nullptr, &input, nullptr, &options)), Contains("fp4jit_repack alone"));
 }
 
 TEST_CASE("A tuned problem takes its winner") {

@@ -31,7 +31,7 @@ typedef enum fp4jit_status {
 // Why this thread's last failed call failed. Valid until its next failure; never null.
 FP4JIT_API const char* fp4jit_last_error(void);
 
-// The library's release, as in "0.1.0".
+// The library's release, as in "0.2.0".
 FP4JIT_API const char* fp4jit_version(void);
 
 typedef struct fp4jit_handle fp4jit_handle;
@@ -81,7 +81,45 @@ typedef struct fp4jit_arguments {
   void* workspace;
   size_t workspace_bytes;
   int64_t workspace_zeroed;  // 0 or 1
+  const float* column_alpha;
+  double limit;  // 0 for none
+  const int32_t* groups;
+  const float* expert_alpha;
 } fp4jit_arguments;
+
+typedef struct fp4jit_moe_problem {
+  size_t struct_size;
+  const char* op;  // "mxfp4"
+  int64_t tokens, hidden, intermediate, experts, topk;
+  const char* dtype;                          // "bf16"
+  const char *activation, *gate_layout;       // "silu", "halves"
+  const char *w13_layout, *w13_scale_layout;  // "plain"
+  const char *w2_layout, *w2_scale_layout;    // likewise
+  const char* rule;                           // "even"
+} fp4jit_moe_problem;
+
+typedef struct fp4jit_moe_arguments {
+  size_t struct_size;
+  const void* x;
+  void* y;
+  const void *topk_ids, *topk_weights;
+  int64_t int64_ids;               // 0 or 1
+  const char* topk_weights_dtype;  // "fp32"
+  int64_t weight_on_input;         // 0 or 1
+  const int32_t* expert_map;
+  int64_t global_experts;
+  const void *w13, *w13_scale, *w13_bias;
+  const void *w2, *w2_scale, *w2_bias;
+  const char *w13_bias_dtype, *w2_bias_dtype;  // "fp32"
+  const float *w13_global, *w2_global, *x_global, *mid_global;
+  float w13_alpha, w2_alpha;
+  double limit;                        // 0 for none
+  int64_t x_row_stride, y_row_stride;  // strides count bytes, and a batch is an expert
+  int64_t w13_row_stride, w13_batch_stride, w13_scale_batch_stride;
+  int64_t w2_row_stride, w2_batch_stride, w2_scale_batch_stride;
+  void* workspace;
+  size_t workspace_bytes;
+} fp4jit_moe_arguments;
 
 typedef struct fp4jit_plan_options {
   size_t struct_size;
@@ -96,7 +134,7 @@ typedef struct fp4jit_tuning_options {
   void* stream;
 } fp4jit_tuning_options;
 
-// fp4jit_tune fills it in. Its strings are valid until the thread's next call of that function.
+// fp4jit_tune and fp4jit_tune_moe fill it in. Its strings are valid until the thread's next call of the same function.
 typedef struct fp4jit_tuned {
   size_t struct_size;
   const char* config;
@@ -124,6 +162,8 @@ typedef struct fp4jit_convert_options {
   const float* global_scale_device;  // quantise
   int64_t row_stride;                // quantise
   int64_t column_major_scales;       // repack: 0 or 1
+  const char* gate_layout;           // repack: of the input; "halves"
+  const char* new_gate_layout;       // repack: of the output; "halves"
 } fp4jit_convert_options;
 
 // clang-format off
@@ -133,12 +173,19 @@ typedef struct fp4jit_convert_options {
     NULL, NULL, NULL, 0, 0}
 #define FP4JIT_ARGUMENTS_INIT {sizeof(fp4jit_arguments), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 1, 1, NULL, NULL, \
     FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, \
-    NULL, 0, 0}
+    NULL, 0, 0, NULL, 0, NULL, NULL}
+#define FP4JIT_MOE_PROBLEM_INIT {sizeof(fp4jit_moe_problem), NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL, \
+    NULL, NULL, NULL, NULL, NULL}
+#define FP4JIT_MOE_ARGUMENTS_INIT {sizeof(fp4jit_moe_arguments), NULL, NULL, NULL, NULL, 0, NULL, 0, NULL, 0, \
+    NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 1, 1, 0, \
+    FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, \
+    NULL, 0}
 #define FP4JIT_PLAN_OPTIONS_INIT {sizeof(fp4jit_plan_options), NULL, NULL}
 #define FP4JIT_TUNING_OPTIONS_INIT {sizeof(fp4jit_tuning_options), 15, NULL, NULL}
 #define FP4JIT_TUNED_INIT {sizeof(fp4jit_tuned), NULL, 0, NULL, NULL}
 #define FP4JIT_TENSOR_INIT {sizeof(fp4jit_tensor), NULL, 0, 0, 1, NULL, NULL, NULL, NULL}
-#define FP4JIT_CONVERT_OPTIONS_INIT {sizeof(fp4jit_convert_options), NULL, NULL, 1, NULL, NULL, FP4JIT_DENSE, 0}
+#define FP4JIT_CONVERT_OPTIONS_INIT {sizeof(fp4jit_convert_options), NULL, NULL, 1, NULL, NULL, FP4JIT_DENSE, 0, \
+    NULL, NULL}
 // clang-format on
 
 // Options may be null everywhere. A function that makes an object sets it to null when it fails, and one that destroys
@@ -157,6 +204,19 @@ FP4JIT_API fp4jit_status fp4jit_warm_up(const fp4jit_handle* handle, const fp4ji
 FP4JIT_API fp4jit_status fp4jit_tune(const fp4jit_handle* handle, const fp4jit_problem* problem,
                                      const fp4jit_tuning_options* options, fp4jit_tuned* result);
 FP4JIT_API fp4jit_status fp4jit_synchronize(const fp4jit_handle* handle, void* stream);
+
+// The same for a mixture-of-experts layer.
+FP4JIT_API fp4jit_status fp4jit_moe(const fp4jit_handle* handle, const fp4jit_moe_problem* problem,
+                                    const fp4jit_moe_arguments* arguments, void* stream);
+FP4JIT_API fp4jit_status fp4jit_warm_up_moe(const fp4jit_handle* handle, const fp4jit_moe_problem* problem,
+                                            int64_t first_tokens, void* stream);
+FP4JIT_API fp4jit_status fp4jit_tune_moe(const fp4jit_handle* handle, const fp4jit_moe_problem* problem,
+                                         const fp4jit_tuning_options* options, fp4jit_tuned* result);
+// Each result is optional, and is valid until the thread's next call of this function.
+FP4JIT_API fp4jit_status fp4jit_explain_moe(const fp4jit_handle* handle, const fp4jit_moe_problem* problem,
+                                            const char** config, const char** origin, const char** reason);
+FP4JIT_API fp4jit_status fp4jit_moe_workspace_bytes(const fp4jit_handle* handle, const fp4jit_moe_problem* problem,
+                                                    size_t* bytes);
 
 FP4JIT_API fp4jit_status fp4jit_plan_create(const fp4jit_handle* handle, const fp4jit_problem* problem,
                                             const fp4jit_plan_options* options, fp4jit_plan** plan);
