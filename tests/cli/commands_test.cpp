@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "core/names.hpp"
 #include "core/reference.hpp"
 #include "lib/npy.hpp"
@@ -50,6 +53,19 @@ TEST_CASE("bad usage and bad input exit with 2, name the cause and print no resu
       {{"emit", "--shape", "4x64x512", "--arch", "gfx950", "--config", "none:tile=1x1x1"}, "illegal"},
       {{"bench", "--shape", "4x64x512", "--device", "sim", "--config", "none:tile=1x1x1"}, "illegal"},
       {{"bench", "--shape", "0x64x512"}, "M = 0"},
+      {{"bench", "--moe", "0x64x64", "--experts", "4", "--topk", "2"}, "M = 0"},
+      {{"explain", "--moe", "4x64x64", "--experts", "4"}, "--topk"},
+      {{"explain", "--moe", "4x64", "--experts", "4", "--topk", "2"}, "TxHxI"},
+      {{"explain", "--moe", "4x64x64x2", "--experts", "4", "--topk", "2"}, "TxHxI"},
+      {{"explain", "--moe", "4x64x48", "--experts", "4", "--topk", "2"}, "intermediate = 48"},
+      {{"explain", "--shape", "4x64x64", "--experts", "4"}, "grouping"},
+      {{"emit", "--moe", "4x64x32", "--experts", "4", "--topk", "2", "--arch", "gfx950"},
+       "4x64x32 --grouping moe-down"},
+      {{"bench", "--moe", "4x64x64", "--experts", "4", "--topk", "2", "--config", "none:tile=1x1x1"}, "UP + DOWN"},
+      {{"bench", "--moe", "4x64x64", "--experts", "4", "--topk", "2", "--config", "a:tile=1x1x1 + b:tile=1x1x1"},
+       "illegal"},
+      {{"bench", "--moe", "4x64x64", "--experts", "4", "--topk", "2", "--aiter", "."}, "--aiter"},
+      {{"bench", "--shape", "4x64x64", "--config", "a:tile=1x1x1 + b:tile=1x1x1"}, "one product"},
       {{"tune", "--shape", "4x64x512", "--db", "unused.json", "--budget", "0"}, "--budget"},
       {{"tune", "--shape", "4x64x512", "--db", "unused.json", "--family", "none"}, "family"},
       {{"tune", "--shape", "4x64x512", "--db", "unused.json", "--config", "none:tile=1x1x1"}, "illegal"},
@@ -158,6 +174,34 @@ TEST_CASE("run multiplies .npy files") {
   REQUIRE(c.shape ==
           (problem.l == 1 ? std::vector{problem.m, problem.n} : std::vector{problem.l, problem.m, problem.n}));
   CHECK(compare(problem, c.data.data(), reference(operands)).fault.value_or("").empty());
+}
+
+TEST_CASE("run applies an activation and its limit, and refuses a grouping") {
+  const Problem problem{.m = 4, .n = 64, .k = 512, .out_dtype = DType::fp32};
+  const TemporaryFolder folder;
+  const Words run = run_command(random_operands(problem, 5), folder) + Words{"--out-dtype", "fp32", "--alpha", "0.03"};
+  const auto result = [&](const Words& flags) {
+    const Ending ending = cli(run + flags);
+    INFO(ending.errors);
+    REQUIRE(ending.status == 0);
+    return read_npy(folder / "c.npy");
+  };
+  const NpyArray plain = result({});
+  const NpyArray gated = result({"--activation", "silu", "--gate-layout", "interleaved", "--limit", "1.5"});
+  REQUIRE(gated.shape == std::vector<std::int64_t>{4, 32});
+  int capped = 0;
+  for (std::int64_t index = 0; index < gated.count(); ++index) {
+    const double gate = std::min(load_value(DType::fp32, plain.data.data(), 2 * index), 1.5F);
+    const double up = std::clamp(load_value(DType::fp32, plain.data.data(), 2 * index + 1), -1.5F, 1.5F);
+    capped += gate == 1.5 ? 1 : 0;
+    CHECK(load_value(DType::fp32, gated.data.data(), index) ==
+          Approx(gate / (1 + std::exp(-gate)) * up).epsilon(2e-3).margin(2e-3));
+  }
+  CHECK(capped > 0);
+  CHECK_THAT(cli(run + Words{"--limit", "1.5"}).errors, Contains("no activation"));
+  const Ending grouped = cli(run + Words{"--grouping", "offsets", "--experts", "2"});
+  CHECK(grouped.status == 2);
+  CHECK_THAT(grouped.errors, Contains("--grouping offsets"));
 }
 
 TEST_CASE("run refuses a tensor that does not fit, and writes nothing") {

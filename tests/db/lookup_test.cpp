@@ -177,3 +177,20 @@ TEST_CASE("the shipped databases have no bad or stale entry") {
     }
   }
 }
+
+TEST_CASE("a layer's entry serves nearby token counts, and no other experts, product or dense problem") {
+  const Problem down{.m = 16, .n = 256, .k = 1024, .grouping = Grouping::moe_down, .experts = 8, .topk = 2};
+  Entry entry = entry_for(down);
+  entry.config = heuristic_config(down, card().target);
+  const std::vector databases{database_of({entry})};
+  const auto origin_with = [&](auto member, auto value) {
+    Problem problem = down;
+    problem.*member = value;
+    return choose_config(databases, problem, card()).origin;
+  };
+  CHECK(origin_with(&Problem::m, 16) == Origin::exact);
+  CHECK(origin_with(&Problem::m, 17) == Origin::nearest);
+  CHECK(origin_with(&Problem::experts, 9) == Origin::heuristic);
+  CHECK(origin_with(&Problem::topk, 3) == Origin::heuristic);
+  CHECK(choose_config(databases, problem_at(16), card()).origin == Origin::heuristic);
+}

@@ -21,6 +21,23 @@ std::filesystem::path schema_file() { return shipped_database_dir() / "schema.js
 
 OrderedJson schema() { return OrderedJson::parse(read_file(schema_file(), kMaxTextBytes)); }
 
+// A problem for each op that files name.
+std::vector<Problem> problem_of_each_op() {
+  std::vector<Problem> problems;
+  for (const Op op : Names<Op>::all()) {
+    const Problem dense{.op = op, .m = 1, .n = 256, .k = 1024};
+    problems.push_back(dense);
+    for (const Grouping grouping : Names<Grouping>::all()) {
+      Problem& problem = problems.emplace_back(dense);
+      problem.grouping = grouping;
+      if (grouping != Grouping::moe_down) problem.activation = Activation::silu;
+      if (is_grouped(problem)) problem.experts = 8;
+      if (is_routed(problem)) problem.topk = 2;
+    }
+  }
+  return problems;
+}
+
 }  // namespace
 
 TEST_CASE("the JSON Schema follows the table of fields", "[schema]") {
@@ -32,6 +49,12 @@ TEST_CASE("the JSON Schema follows the table of fields", "[schema]") {
     rule.update(spellings.empty() ? OrderedJson{{"type", "integer"}} : OrderedJson{{"enum", spellings}});
     if (!field.counts_where.empty()) rule["description"] = "Counts only where " + std::string(field.counts_where);
   });
+  OrderedJson& rules = wanted["$defs"]["entry"]["properties"];
+  rules["op"]["enum"].clear();
+  for (const Problem& problem : problem_of_each_op()) rules["op"]["enum"].push_back(stored_op(problem));
+  rules["op"]["description"] = "A suffix names the grouping, or else says that there is an activation";
+  rules["experts"].update({{"minimum", 0}, {"maximum", kMaxExperts}});
+  rules["topk"].update({{"minimum", 0}, {"maximum", kMaxTopK}});
   if (environment("FP4JIT_UPDATE_SCHEMA")) write_atomically(schema_file(), wanted.dump(2) + "\n");
   INFO("FP4JIT_UPDATE_SCHEMA=1 test_db '[schema]' brings the file up to date");
   CHECK(schema() == wanted);
@@ -63,13 +86,32 @@ TEST_CASE("the reader knows every spelling in the JSON Schema", "[schema]") {
   const Json rules = schema()["$defs"]["entry"]["properties"];
   for (const auto& [field, rule] : rules.items()) {
     for (const Json& name : rule.value("enum", Json::array())) {
-      Json entry = Json::parse(entry_json(entry_for(problem_at(1))));
-      entry[field] = name;
-      if (field.starts_with("b_") && is_pair(parse_name<Layout>(name.get<std::string>()))) {
-        entry["b_layout"] = entry["b_scale_layout"] = name;
-      }
-      INFO(entry);
-      CHECK_NOTHROW(read_entry(entry));
+      const auto is_read_in = [&, &field = field](const Problem& problem) {
+        Json entry = Json::parse(entry_json(entry_for(problem)));
+        entry[field] = name;
+        if (field.starts_with("b_") && is_pair(parse_name<Layout>(name.get<std::string>()))) {
+          entry["b_layout"] = entry["b_scale_layout"] = name;
+        }
+        return Database::parse(Json{{"schema_version", 1}, {"entries", {entry}}}.dump(), "f").warnings().empty();
+      };
+      INFO(field << " " << name);
+      CHECK(std::ranges::any_of(problem_of_each_op(), is_read_in));
+    }
+  }
+}
+
+TEST_CASE("an entry with experts or an activation has an op of its own, which must agree with its fields") {
+  for (const Problem& problem : problem_of_each_op()) {
+    Json entry = Json::parse(entry_json(entry_for(problem)));
+    INFO(entry);
+    CHECK(read_entry(entry).key.problem == problem);
+    const std::string plain(name_of(problem.op));
+    const bool is_new = is_grouped(problem) || problem.activation != Activation::none;
+    CHECK((entry["op"] != plain) == is_new);
+    CHECK((entry.contains("activation") || entry.contains("grouping")) == is_new);
+    for (const std::string& other : {is_new ? plain : plain + "/activated", plain + "/sparse"}) {
+      entry["op"] = other;
+      CHECK_THROWS_WITH(read_entry(entry), Catch::Contains("its op is '" + other + "'"));
     }
   }
 }
