@@ -21,11 +21,15 @@ using Disassembler = bool (*)(void* context, const std::byte* code, std::size_t 
 //   everything            {}
 //   check some tiles      {.runs = 12, .run_length = split_k, .kernel = the product's name}, over poisoned outputs
 //   estimate a call       {.runs = 1, .run_length = split_k, .timing_only = true}
+//
+// The estimate takes all workgroups to be like the first ones, unless the launch executes them all or surveys them.
 struct Sampling {
   std::uint32_t runs = 0;        // 0: every workgroup
   std::uint32_t run_length = 1;  // workgroups that must run together, such as the K slices of one tile
   const char* kernel = nullptr;  // samples this kernel alone, so that those that feed it run in full; null: all
   bool timing_only = false;      // skips matrix arithmetic and all checks but bounds: the outputs mean nothing
+  bool surveys = false;          // for workgroups that differ: the launch chooses its own runs, all over the grid
+  std::uint32_t feeders = 0;     // not 0: other kernels than `kernel` are surveyed, with so many first workgroups
 };
 
 // One launch, scaled to its whole grid. The fields from `us` on are zero unless the launch was timed: it is while
@@ -62,12 +66,13 @@ struct Extension {
   void (*set_sampling)(const Sampling* sampling);  // copies it, name included
   // A workgroup that executes more instructions than this is taken never to end. 0 restores the default.
   void (*set_instruction_budget)(std::uint64_t instructions);
+  // Where the sampling names a kernel, the last launch of that one.
   void (*last_launch)(Counters* counters);
 };
 
 // The library exports `const Extension* fp4jit_sim_extension(std::uint32_t version)`, which gives null for any
 // version but its own.
-constexpr std::uint32_t kExtensionVersion = 1;
+constexpr std::uint32_t kExtensionVersion = 2;
 constexpr const char* kExtensionSymbol = "fp4jit_sim_extension";
 using GetExtension = const Extension* (*)(std::uint32_t version);
 

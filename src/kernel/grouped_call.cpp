@@ -8,8 +8,6 @@
 namespace fp4jit {
 namespace {
 
-// Each counts all the slots, so more would only repeat that.
-constexpr std::int64_t kMostListingGroups = 64;
 constexpr std::int64_t kConvertingGroupsPerUnit = 8;
 
 struct GroupedArguments : KernelArguments {

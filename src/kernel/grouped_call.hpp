@@ -6,6 +6,9 @@
 
 namespace fp4jit {
 
+// The listing step's first workgroups write the lists. Each counts all the slots, so more would only repeat that.
+inline constexpr std::int64_t kMostListingGroups = 64;
+
 // What a layer's products take beside their Arguments. The first one's C and the second one's A are TakenRows, with a
 // row for each slot, and so is the second one's C, in 16 bits.
 struct Routing {

@@ -148,12 +148,15 @@ Rig::Call Rig::call_of(const LayerCall& call) const {
 std::optional<std::string> Rig::check(const Contestant& contestant) {
   workload_->poison(stream());
   {
+    // The weighted sum of some tiles is not judged, and would take most of the time.
+    const bool skips_sum = samples_ && routing().y != nullptr;
     const SamplingScope scope(device_, {.runs = samples_ ? kCheckedTiles : 0,
                                         .run_length = static_cast<std::uint32_t>(contestant.groups_per_tile),
-                                        .kernel = contestant.kernel_name});
+                                        .kernel = contestant.kernel_name,
+                                        .feeders = skips_sum ? std::uint32_t{kMostListingGroups} : 0});
     call_of(contestant)(0);
   }
-  // A grouped product may not be its call's last launch.
+  // Even where every tile of a grouped product ran, its sum may not have.
   const bool partial = samples_ && (grouped_ || left_out_workgroups(*device_.simulator()));
   return workload_->check(stream(), partial ? 0 : 1);
 }
@@ -175,10 +178,13 @@ Measurement Rig::time(const LayerCall& call, const TimingEffort& effort) {
 }
 
 double Rig::estimated_us(const Call& call, int groups_per_tile) {
+  // The lengths of a grouped product's workgroups follow from the lists, so all that write those must run.
   const SamplingScope scope(device_, {.runs = 1,
                                       .run_length = static_cast<std::uint32_t>(groups_per_tile),
                                       .kernel = grouped_ ? kProductKernel : nullptr,
-                                      .timing_only = true});
+                                      .timing_only = true,
+                                      .surveys = grouped_,
+                                      .feeders = kMostListingGroups});
   return one_call_us(call);
 }
 

@@ -12,15 +12,15 @@ Bench launches(std::size_t input_words = 1) {
 
 // One wave that loads `loads` kibibytes, waiting after every `depth` of them.
 sim::Profile reader(std::uint64_t workgroups, int loads, int depth) {
-  sim::Profile profile{.workgroups = workgroups, .workgroups_per_cu = 1};
-  auto& events = profile.trace.waves.emplace_back();
+  sim::Kind kind{.workgroups = workgroups};
+  auto& events = kind.trace.waves.emplace_back();
   for (int load = 1; load <= loads; ++load) {
     events.push_back({sim::Step::load, 8, 16});
     if (load % depth == 0) events.push_back({sim::Step::wait, 0, 0});
   }
   events.push_back({sim::Step::end});
-  profile.hbm_lines = profile.fabric_lines = profile.trace.missed_lines = 8.0 * loads;
-  return profile;
+  kind.hbm_lines = kind.fabric_lines = kind.trace.missed_lines = 8.0 * loads;
+  return {.kinds = {kind}, .grid = {{0, workgroups}}, .workgroups_per_cu = 1};
 }
 
 }  // namespace
@@ -54,6 +54,7 @@ TEST_CASE("Bank conflicts cost time, and LDS limits occupancy", "[timing]") {
   CHECK(spread.lds_conflict_share == 0);
   CHECK(piled.lds_conflict_share == Approx(63.0 / 64));
   CHECK(piled.us > spread.us + 64 * 60 / 2400.0);
+  CHECK(bench.measure("one_counter").lds_conflict_share == Approx(63.0 / 64).epsilon(0.01));
   CHECK(spread.lds_bytes == 40960);
   CHECK(spread.workgroups_per_cu == 4);
 }

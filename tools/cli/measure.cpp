@@ -77,10 +77,7 @@ Measured measure(const Handle& handle, Rig& rig, const Problem& problem, const s
       };
       measured.result = run_stages(rig, Contestant{call, kernel.config().split_k}, stages);
     }
-    // The last launch of a layer's second product is its weighted sum.
-    if (measured.result.us != 0 && problem.grouping != Grouping::moe_down) {
-      measured.counters = last_counters(dispatcher.device());
-    }
+    if (measured.result.us != 0) measured.counters = last_counters(dispatcher.device());
   } catch (const Error& error) {
     measured.result = failure_of(error);
   }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "sim/check/checks.hpp"
+#include "sim/timing/survey.hpp"
 
 namespace fp4jit::sim {
 namespace {
@@ -45,35 +46,89 @@ void probe_sharing(WorkgroupRunner& runner, const Dispatch& dispatch, u64 instru
   }
 }
 
+class Execution {
+ public:
+  Execution(const Dispatch& dispatch, const LaunchOptions& options)
+      : dispatch_(dispatch),
+        options_(options),
+        runner_(dispatch, options.timing_only ? 0 : options.seed),
+        tracer_(dispatch.waves()) {
+    if (options.timed) probe_sharing(runner_, dispatch, options.instruction_budget, sharing_);
+    if (!options.timing_only) checks_.emplace(dispatch);
+  }
+
+  // Each of these executes its workgroups, and gives what the estimate needs if the launch is timed.
+  Profile take_first_for_all() {
+    for (const u64 id : choose_workgroups(dispatch_.workgroups(), options_)) execute(id, id < kTracedWorkgroups);
+    Survey whole(dispatch_.workgroups(), dispatch_.workgroups());
+    whole.note(0, tracer_.take_longest());
+    return profile_of(std::move(whole));
+  }
+
+  Profile take_each() {
+    Survey each(dispatch_.workgroups(), 1);
+    for (const u64 id : choose_workgroups(dispatch_.workgroups(), options_)) {
+      execute(id, true);
+      if (options_.timed) each.note(id, tracer_.take_longest());
+    }
+    return profile_of(std::move(each));
+  }
+
+  Profile survey() {
+    const u64 length = std::max(options_.run_length, 1U);
+    Survey survey(dispatch_.workgroups(), length);
+    while (const std::optional<u64> run = survey.next_run(options_.leading_runs)) {
+      for (u64 id = *run * length; id < std::min((*run + 1) * length, dispatch_.workgroups()); ++id) execute(id, true);
+      survey.note(*run, tracer_.take_longest());
+    }
+    return profile_of(std::move(survey));
+  }
+
+  [[nodiscard]] u64 executed() const { return executed_; }
+
+ private:
+  void execute(u64 id, bool traced) {
+    std::vector<Observer*> observers = checks_ ? checks_->observers() : std::vector<Observer*>{};
+    if (options_.timed && traced) observers.push_back(&tracer_);
+    runner_.run(id, observers,
+                {.multiplies = !options_.timing_only, .instruction_budget = options_.instruction_budget});
+    ++executed_;
+  }
+
+  [[nodiscard]] Profile profile_of(Survey survey) const {
+    if (!options_.timed) return {};
+    Profile profile = std::move(survey).profile();
+    profile.workgroups_per_cu = workgroups_per_cu(dispatch_);
+    divide_traffic(profile, sharing_);
+    return profile;
+  }
+
+  const Dispatch& dispatch_;
+  const LaunchOptions& options_;
+  WorkgroupRunner runner_;
+  SharingProbe sharing_;
+  Tracer tracer_;
+  std::optional<Checks> checks_;
+  u64 executed_ = 0;
+};
+
 }  // namespace
 
 LaunchResult launch(const Dispatch& dispatch, const LaunchOptions& options) {
   const KernelInfo& kernel = *dispatch.kernel;
-  const std::vector<u64> chosen = choose_workgroups(dispatch.workgroups(), options);
-  LaunchResult result{.counters = {.vgprs = kernel.vgprs,
-                                   .sgprs = kernel.sgprs,
-                                   .lds_bytes = dispatch.lds_bytes(),
-                                   .waves_per_workgroup = static_cast<u32>(dispatch.waves()),
-                                   .workgroups_per_cu = workgroups_per_cu(dispatch),
-                                   .workgroups = dispatch.workgroups(),
-                                   .workgroups_executed = chosen.size()}};
-  WorkgroupRunner runner(dispatch, options.timing_only ? 0 : options.seed);
-  SharingProbe sharing;
-  if (options.timed) probe_sharing(runner, dispatch, options.instruction_budget, sharing);
-
-  Tracer tracer(dispatch.waves());
-  std::optional<Checks> checks;
-  if (!options.timing_only) checks.emplace(dispatch);
-  for (const u64 id : chosen) {
-    std::vector<Observer*> observers = checks ? checks->observers() : std::vector<Observer*>{};
-    if (options.timed && id < kTracedWorkgroups) observers.push_back(&tracer);
-    runner.run(id, observers, {.multiplies = !options.timing_only, .instruction_budget = options.instruction_budget});
-  }
-  if (options.timed) {
-    result.profile = make_profile(dispatch, std::move(tracer.longest()), sharing);
-    estimate(result.profile, Constants{}, result.counters);
-  }
-  return result;
+  Execution execution(dispatch, options);
+  Profile profile = options.runs == 0                  ? execution.take_each()
+                    : options.surveys && options.timed ? execution.survey()
+                                                       : execution.take_first_for_all();
+  Counters counters{.vgprs = kernel.vgprs,
+                    .sgprs = kernel.sgprs,
+                    .lds_bytes = dispatch.lds_bytes(),
+                    .waves_per_workgroup = static_cast<u32>(dispatch.waves()),
+                    .workgroups_per_cu = workgroups_per_cu(dispatch),
+                    .workgroups = dispatch.workgroups(),
+                    .workgroups_executed = execution.executed()};
+  if (options.timed) estimate(profile, Constants{}, counters);
+  return {counters, std::move(profile)};
 }
 
 }  // namespace fp4jit::sim

@@ -9,9 +9,11 @@ constexpr u64 kDefaultInstructionBudget = 20'000'000;
 
 struct LaunchOptions {
   u64 seed = 0;
-  u32 runs = 0;  // these three as in Sampling
+  u32 runs = 0;  // these four as in Sampling
   u32 run_length = 1;
   bool timing_only = false;
+  bool surveys = false;
+  u32 leading_runs = 0;  // that a survey includes
   bool timed = false;
   u64 instruction_budget = kDefaultInstructionBudget;
 };

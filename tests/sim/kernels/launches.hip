@@ -31,6 +31,12 @@ DEVICE void read_lds(u32 stride) {
 KERNEL(all_banks) { read_lds(1); }
 KERNEL(one_bank) { read_lds(64); }
 
+KERNEL(one_counter) {
+  SHARED u32 counter;
+  lds_write(&counter, 0);
+  for (int i = 0; i < 256; ++i) lds_add(&counter, 1);
+}
+
 KERNEL(multiply) {
   for (int i = 0; i < 512; ++i) {
     asm volatile(".rept 8\n v_mfma_f32_32x32x16_bf16 a[0:15], v[0:3], v[0:3], a[0:15]\n .endr" ::: "v3", "a15");

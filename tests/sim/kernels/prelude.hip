@@ -30,4 +30,7 @@ DEVICE u32 lds_read(const u32* pointer) {
 DEVICE void lds_write(u32* pointer, u32 value) {
   asm volatile("ds_write_b32 %0, %1" ::"v"(lds_address(pointer)), "v"(value) : "memory");
 }
+DEVICE void lds_add(u32* pointer, u32 term) {
+  asm volatile("ds_add_u32 %0, %1" ::"v"(lds_address(pointer)), "v"(term) : "memory");
+}
 DEVICE u32 count(u32* counter) { return __atomic_fetch_add(counter, 1, __ATOMIC_RELAXED); }

@@ -29,6 +29,11 @@ TWINS(stray_lds) {
   out[t] = lds_read(lds + t + 128);
 }
 
+TWINS(misaligned_atomic) {
+  lds_add((u32*)((char*)(lds + t) + (kFixed ? 4 : 2)), 1);
+  out[t] = in[t];
+}
+
 TWINS(scalar_offset) {
   const auto buffer = __builtin_amdgcn_make_buffer_rsrc(const_cast<u32*>(in), 0, 512, 0x20000);
   out[t] = in[t] + __builtin_amdgcn_raw_buffer_load_b32(buffer, 4 * t + (kFixed ? 512 : 0), kFixed ? 0 : 512, 0);
@@ -62,6 +67,18 @@ TWINS(early_scalar) {
       : "s"(in), "n"(kFixed ? 0 : 1));
   out[t] = in[t] + first;
 }
+
+// A lane takes its neighbour's value.
+template <bool kWaits = true>
+DEVICE u32 from_neighbour(u32 value) {
+  u32 taken;
+  asm volatile("ds_bpermute_b32 %0, %1, %2\n s_waitcnt lgkmcnt(%3)\n v_mov_b32 %0, %0\n s_waitcnt lgkmcnt(0)"
+               : "=&v"(taken)
+               : "v"(4 * (thread() ^ 1)), "v"(value), "n"(kWaits ? 0 : 1));
+  return taken;
+}
+
+TWINS(early_permute) { out[t] = from_neighbour<kFixed>(in[t ^ 1]); }
 
 template <bool kPadded = true>
 DEVICE void load_to_lds(const u32* source, u32* row) {
@@ -111,6 +128,29 @@ TWINS(read_in_flight) {
   out[t] = value;
 }
 
+// Wave 0's own atomic must not hide its write from wave 1's.
+TWINS(atomic_after_write) {
+  if (t < 64) {
+    lds_write(lds + t, 0);
+    lds_add(lds + t, 1);
+  }
+  kFixed ? synchronise() : wait_for_lds();
+  if (t >= 64) lds_add(lds + t - 64, 1);
+  out[t] = in[t];
+}
+
+// Both waves add to each word, and one does not wait. The other's atomic must not hide that, whichever came last.
+TWINS(atomic_in_flight) {
+  lds_write(lds + t, 0);
+  synchronise();
+  const u32 term = in[t ^ 64];
+  lds_add(lds + t, 0);
+  lds_add(lds + (t ^ 64), term);
+  if (kFixed || t < 64) wait_for_lds();
+  barrier();
+  out[t] = t < 64 ? lds_read(lds + t) : in[t];
+}
+
 // Undefined data
 
 // Reading garbage is allowed as long as it is masked away.
@@ -124,6 +164,27 @@ TWINS(unwritten_memory) {
   asm volatile("" : "+v"(garbage));
   spare[256 + t] = garbage;
   out[t] = t < (kFixed ? 128 : 127) ? in[t] : garbage;
+}
+
+TWINS(uninitialised_counter) {
+  if (kFixed) lds_write(lds + t, 0);
+  lds_add(lds + t, in[t]);
+  out[t] = lds_read(lds + t);
+}
+
+// Two lanes add to one word, and the first may add garbage.
+TWINS(undefined_term) {
+  const u32 garbage = lds_read(lds + 128 + t);
+  lds_write(lds + t, 0);
+  lds_add(lds + (t & ~1), t % 2 == 0 && !kFixed ? garbage : 0);
+  out[t] = in[t] + lds_read(lds + t);
+}
+
+// The odd lanes hold garbage, and pass it to the even ones.
+TWINS(undefined_neighbour) {
+  const u32 garbage = lds_read(lds + t);
+  const u32 taken = from_neighbour(t % 2 == 1 ? garbage : 0);
+  out[t] = in[t] + (t % 2 == kFixed ? taken : 0);
 }
 
 TWINS(undefined_branch) {

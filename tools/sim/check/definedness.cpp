@@ -185,7 +185,8 @@ void Definedness::put_in_memory(const Instruction& instruction, const Access& ac
   for_each_lane(access.lanes, [&](int lane) {
     if (access.in_range[lane] == 0) return;
     Allocation& allocation = *access.allocation[lane];
-    allocation.define(access.address[lane], access.in_range[lane]);
+    // An atomic builds on what is there, which another lane may just have spoilt.
+    if (access.direction != Direction::atomic) allocation.define(access.address[lane], access.in_range[lane]);
     for_each_lane(bytes.undefined[lane] & ((1U << access.in_range[lane]) - 1), [&](int i) {
       *allocation.contents(access.address[lane] + i) = Content::tainted;
       if (std::exchange(told, &allocation) == &allocation) return;

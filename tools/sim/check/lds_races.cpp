@@ -17,12 +17,20 @@ void for_each_use(const std::vector<u32>& cells, const Access& access, Visit vis
   });
 }
 
+template <typename Visit>
+void for_each_word(const Access& access, Visit visit) {
+  for_each_lane(access.lanes, [&](int lane) {
+    for (u64 word = access.address[lane] / 4; 4 * word < access.address[lane] + access.bytes; ++word) visit(word);
+  });
+}
+
 }  // namespace
 
 void LdsRaces::begin_workgroup(u64 /*id*/, AddressSpaces& /*spaces*/) {
   uses_.assign(1, {});
   std::ranges::fill(writes_, 0);
   std::ranges::fill(reads_, 0);
+  atomics_.clear();
   first_since_barrier_ = 1;
   at_barrier_ = {};
 }
@@ -34,8 +42,7 @@ void LdsRaces::pass_barrier() {
 
 void LdsRaces::require_done(const Use& earlier, const Use& use, u64 address) const {
   const char* counter = earlier.counter == vector_memory ? "vmcnt" : "lgkmcnt";
-  const Direction first = earlier.instruction->opcode->direction;
-  const bool was_read = first == Direction::load && earlier.counter == local_memory;
+  const bool was_read = earlier.instruction->opcode->direction == Direction::load && earlier.counter == local_memory;
   if (earlier.wave == use.wave) {
     const bool returned = earlier.number <= waits_.progress(use.wave).retired[earlier.counter];
     if (returned || was_read || earlier.counter == use.counter) return;
@@ -44,12 +51,20 @@ void LdsRaces::require_done(const Use& earlier, const Use& use, u64 address) con
   const Progress& synchronised = at_barrier_[earlier.wave];
   const bool barrier_follows = earlier.number <= synchronised.issued[earlier.counter];
   if (earlier.number <= synchronised.retired[earlier.counter]) return;
-  if (first == Direction::atomic && use.instruction->opcode->direction == Direction::atomic) return;
   // Three of AMD's kernels rely on a read's finishing before a later load's data has come all the way from memory.
   if (was_read && barrier_follows && use.counter == vector_memory) return;
   fault("a race on LDS byte {} with wave {}'s {}: {}", address, earlier.wave, earlier.instruction->quoted(),
         barrier_follows ? fmt::format("that wave must wait for it on {} before the barrier", counter)
                         : "no barrier lies between them");
+}
+
+void LdsRaces::check_atomics(const Access& access, const Use& use) const {
+  if (atomics_.empty() || access.direction == Direction::atomic) return;
+  for_each_word(access, [&](u64 word) {
+    for (const u32 earlier : std::span(atomics_[word]).first(waves_seen_)) {
+      if (earlier != 0) require_done(uses_[earlier], use, 4 * word);
+    }
+  });
 }
 
 void LdsRaces::observe(Wave& wave, const Instruction& instruction, const Accesses& accesses) {
@@ -62,6 +77,7 @@ void LdsRaces::observe(Wave& wave, const Instruction& instruction, const Accesse
     uses_.push_back(use);
     const auto check = [&](u32 earlier, u64 address) { require_done(uses_[earlier], use, address); };
     for_each_use(writes_, access, check);
+    check_atomics(access, use);
     if (access.direction == Direction::load) {
       for_each_lane(access.lanes, [&, recent = first_since_barrier_](int lane) {
         for (u32& read : std::span(&reads_[access.address[lane]], access.bytes)) read = read >= recent ? read : id;
@@ -69,6 +85,11 @@ void LdsRaces::observe(Wave& wave, const Instruction& instruction, const Accesse
       continue;
     }
     for_each_use(reads_, access, check);
+    if (access.direction == Direction::atomic) {
+      atomics_.resize((writes_.size() + 3) / 4);
+      for_each_word(access, [&](u64 word) { atomics_[word][wave.index] = id; });
+      continue;
+    }
     for_each_lane(access.lanes, [&](int lane) { std::fill_n(&writes_[access.address[lane]], access.bytes, id); });
   }
 }

@@ -1,5 +1,5 @@
-// Orders LDS accesses byte by byte. Unless both only read, two waves' accesses need a barrier between them, and
-// the first wave must have waited for its access before that barrier.
+// Orders LDS accesses byte by byte. Unless both only read or both are atomic, two waves' accesses need a barrier
+// between them, and the first wave must have waited for its access before that barrier.
 #pragma once
 
 #include "sim/check/waits.hpp"
@@ -21,11 +21,14 @@ class LdsRaces final : public Observer {
     u32 number = 0;
   };
   void require_done(const Use& earlier, const Use& use, u64 address) const;
+  void check_atomics(const Access& access, const Use& use) const;
 
   const Waits& waits_;
   std::vector<Use> uses_;
   std::vector<u32> writes_;  // for each byte, the last write's place in uses_; 0 for none
   std::vector<u32> reads_;   // and the first read in the latest span between barriers that had one
+  // For each word, each wave's last atomic. They do not order each other, so none can stand for another.
+  std::vector<std::array<u32, kMaxWaves>> atomics_;  // empty until there is one
   u32 first_since_barrier_ = 1;
   int waves_seen_ = 0;
   std::array<Progress, kMaxWaves> at_barrier_{};

@@ -151,6 +151,9 @@ void AddressSpaces::bind_lds(Access& access) {
       fault("lane {} accesses {} bytes at LDS address {}, outside the workgroup's {} bytes", lane, access.bytes,
             access.address[lane], lds_.size());
     }
+    if (access.direction == Direction::atomic && access.address[lane] % access.bytes != 0) {
+      fault("lane {} accesses {} bytes at the misaligned LDS address {}", lane, access.bytes, access.address[lane]);
+    }
   });
 }
 

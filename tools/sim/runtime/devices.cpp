@@ -28,6 +28,8 @@ constexpr Extension kExtension{
           thread.launch.runs = sampling.runs;
           thread.launch.run_length = sampling.run_length;
           thread.launch.timing_only = sampling.timing_only;
+          thread.launch.surveys = sampling.surveys;
+          thread.feeders = sampling.feeders;
           thread.sampled_kernel = sampling.kernel != nullptr ? sampling.kernel : "";
         },
     .set_instruction_budget =

@@ -61,10 +61,16 @@ double run(const LoadedKernel& kernel, const Dispatch& dispatch, bool timed) {
   ThreadState& thread = this_thread();
   ++thread.launch.seed;
   LaunchOptions options = thread.launch;
-  if (!thread.sampled_kernel.empty() && thread.sampled_kernel != kernel.info->name) options.runs = 0;
+  const bool is_other = !thread.sampled_kernel.empty() && thread.sampled_kernel != kernel.info->name;
+  if (is_other) {
+    options.runs = options.leading_runs = thread.feeders;
+    options.run_length = 1;
+    options.surveys = true;
+  }
   options.timed = timed || options.runs != 0;
-  thread.last_launch = launch(dispatch, options).counters;
-  return thread.last_launch.us;
+  const Counters counters = launch(dispatch, options).counters;
+  if (!is_other) thread.last_launch = counters;
+  return counters.us;
 }
 
 }  // namespace

@@ -38,6 +38,7 @@ struct ThreadState {
   void* disassembler_context = nullptr;
   LaunchOptions launch;  // its seed advances with every launch
   std::string sampled_kernel;
+  u32 feeders = 0;
   Counters last_launch;
 };
 ThreadState& this_thread();

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <deque>
 
+#include "sim/timing/schedule.hpp"
+
 namespace fp4jit::sim {
 namespace {
 
@@ -36,19 +38,18 @@ class Queue {
 // The workgroups that share a compute unit, from their common start to their end.
 class Round {
  public:
-  Round(const Profile& profile, const Constants& constants, u64 workgroups) : constants_(constants) {
+  Round(const Kind& kind, const Constants& constants, u64 workgroups) : constants_(constants) {
     const u64 resident = (workgroups + chip::kComputeUnits - 1) / chip::kComputeUnits;
     const double units = static_cast<double>(workgroups) / static_cast<double>(resident);
     const double xcds = std::min<double>(units, chip::kXcds);
-    const double missed = std::max(profile.trace.missed_lines, 1.0);
-    read_cycles_per_line_ =
-        chip::kLineBytes *
-        std::max(units * profile.hbm_lines / missed / constants.hbm_bytes_per_cycle,
-                 units * chip::kXcds / xcds * profile.fabric_lines / missed / constants.fabric_bytes_per_cycle);
+    const double missed = std::max(kind.trace.missed_lines, 1.0);
+    read_cycles_per_line_ = chip::kLineBytes * std::max(units * kind.hbm_lines / missed / constants.hbm_bytes_per_cycle,
+                                                        units * chip::kXcds / xcds * kind.fabric_lines / missed /
+                                                            constants.fabric_bytes_per_cycle);
     write_cycles_per_line_ = chip::kLineBytes * units / constants.write_bytes_per_cycle;
-    group_size_ = profile.trace.waves.size();
+    group_size_ = kind.trace.waves.size();
     for (u64 group = 0; group < resident; ++group) {
-      for (const auto& events : profile.trace.waves) waves_.push_back({.next = events.data()});
+      for (const auto& events : kind.trace.waves) waves_.push_back({.next = events.data()});
     }
     ready_.assign(waves_.size(), 0);
   }
@@ -191,25 +192,39 @@ class Round {
 }  // namespace
 
 void estimate(const Profile& profile, const Constants& constants, Counters& counters) {
-  const Trace& trace = profile.trace;
-  const u64 together = std::min(profile.workgroups, u64{profile.workgroups_per_cu} * chip::kComputeUnits);
-  const u64 full_rounds = profile.workgroups / together;
-  Round full(profile, constants, together);
-  double cycles = static_cast<double>(full_rounds) * full.cycles() + trace.code_bytes * constants.cycles_per_code_byte;
-  if (const u64 rest = profile.workgroups % together; rest != 0) cycles += Round(profile, constants, rest).cycles();
+  const auto work_of = [](const Kind& kind) { return kind.trace.instructions * static_cast<double>(kind.workgroups); };
+  // The stalls are those of the kind that does most of the work, when it first runs.
+  const Kind* untold = &*std::ranges::max_element(profile.kinds, {}, work_of);
+  double cycles = scheduled_cycles(profile, [&](std::size_t kind, u64 running) {
+    Round round(profile.kinds[kind], constants, running);
+    const double own_cycles = round.cycles();
+    if (&profile.kinds[kind] == untold) {
+      const auto* largest = std::ranges::max_element(round.stalls);
+      counters.largest_stall = kStallNames[largest - round.stalls.data()];
+      counters.largest_stall_share = *largest / std::max(round.lives, 1.0);
+      untold = nullptr;
+    }
+    return own_cycles;
+  });
+  const auto code_of = [](const Kind& kind) { return kind.trace.code_bytes; };
+  cycles += code_of(*std::ranges::max_element(profile.kinds, {}, code_of)) * constants.cycles_per_code_byte;
 
-  const auto workgroups = static_cast<double>(profile.workgroups);
-  const double matrix_cycles = trace.matrix_cycles * workgroups / (chip::kComputeUnits * chip::kSimds);
+  const auto total = [&](double Trace::* amount) {
+    double sum = 0;
+    for (const Kind& kind : profile.kinds) sum += kind.trace.*amount * static_cast<double>(kind.workgroups);
+    return sum;
+  };
+  const double matrix_cycles = total(&Trace::matrix_cycles) / (chip::kComputeUnits * chip::kSimds);
   counters.us = constants.launch_us + (cycles + constants.clock_droop * matrix_cycles) / chip::kCyclesPerUs;
-  counters.instructions = trace.instructions * workgroups;
-  counters.requested_bytes = trace.requested_lines * chip::kLineBytes * workgroups;
-  counters.hbm_read_bytes = profile.hbm_lines * chip::kLineBytes * workgroups;
-  counters.written_bytes = trace.written_bytes * workgroups;
-  counters.lds_conflict_share = trace.lds_conflict_cycles / std::max(trace.lds_cycles, 1.0);
+  counters.instructions = total(&Trace::instructions);
+  counters.requested_bytes = total(&Trace::requested_lines) * chip::kLineBytes;
+  counters.hbm_read_bytes = 0;
+  for (const Kind& kind : profile.kinds) {
+    counters.hbm_read_bytes += kind.hbm_lines * chip::kLineBytes * static_cast<double>(kind.workgroups);
+  }
+  counters.written_bytes = total(&Trace::written_bytes);
+  counters.lds_conflict_share = total(&Trace::lds_conflict_cycles) / std::max(total(&Trace::lds_cycles), 1.0);
   counters.mfma_utilisation = matrix_cycles / (counters.us * chip::kCyclesPerUs);
-  const auto* largest = std::ranges::max_element(full.stalls);
-  counters.largest_stall = kStallNames[largest - full.stalls.data()];
-  counters.largest_stall_share = *largest / std::max(full.lives, 1.0);
 }
 
 double transfer_us(u64 bytes) {

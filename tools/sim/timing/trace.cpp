@@ -35,7 +35,7 @@ std::span<const u64> lane_groups(u32 bytes) {
   return std::span(kGroups).subspan(count - 1, count);
 }
 
-// The most distinct addresses in one bank. Lanes that read the same one share it.
+// The most distinct addresses in one bank. Lanes that read the same one share it, but atomics take turns.
 u32 bank_depth(const Access& access, u64 lanes) {
   const u32 width = std::bit_ceil(std::max(access.bytes, 4U));
   const u32 banks = chip::kLdsBanks * 4 / width;
@@ -45,13 +45,24 @@ u32 bank_depth(const Access& access, u64 lanes) {
     const auto unit = static_cast<u32>(access.address[lane] >> std::countr_zero(width));
     const u32 bank = unit & (banks - 1);
     const auto* end = held[bank].cbegin() + depth[bank];
-    if (std::find(held[bank].cbegin(), end, unit) == end) held[bank][depth[bank]++] = unit;
+    const bool shares = access.direction != Direction::atomic && std::find(held[bank].cbegin(), end, unit) != end;
+    if (!shares) held[bank][depth[bank]++] = unit;
   });
   return *std::ranges::max_element(depth);
 }
 
 u16 valu_cycles(const Opcode& opcode) {
   return chip::kIssueCycles * (opcode.has(quarter_rate) ? 4 : opcode.has(transcendental) ? 2 : 1);
+}
+
+// How many workgroups that each read `lines` of the allocation would read as much of it as the grid does.
+double readers_of(const Allocation* allocation, double lines, const Profile& profile) {
+  double readers = 0;
+  for (const Kind& kind : profile.kinds) {
+    const auto own = kind.trace.distinct_lines.find(allocation);
+    if (own != kind.trace.distinct_lines.end()) readers += static_cast<double>(kind.workgroups) * (own->second / lines);
+  }
+  return readers;
 }
 
 }  // namespace
@@ -173,19 +184,18 @@ double SharingProbe::private_to_chip(const Allocation* allocation) const {
   return uses == uses_.end() ? 1 : uses->second.by_chip / uses->second.by_workgroups;
 }
 
-Profile make_profile(const Dispatch& dispatch, Trace trace, const SharingProbe& sharing) {
-  Profile profile{.workgroups = dispatch.workgroups(), .workgroups_per_cu = workgroups_per_cu(dispatch)};
-  for (const auto& [allocation, lines] : trace.distinct_lines) {
-    profile.fabric_lines += lines * sharing.private_to_xcd(allocation);
-    // Later workgroups find what fits in the Infinity Cache still there.
-    const auto size = static_cast<double>(allocation->size());
-    const double once = size / chip::kLineBytes / static_cast<double>(profile.workgroups);
-    const double fetched = lines * sharing.private_to_chip(allocation);
-    profile.hbm_lines += size <= chip::kInfinityCacheBytes ? std::min(fetched, once) : fetched;
+void divide_traffic(Profile& profile, const SharingProbe& sharing) {
+  for (Kind& kind : profile.kinds) {
+    for (const auto& [allocation, lines] : kind.trace.distinct_lines) {
+      kind.fabric_lines += lines * sharing.private_to_xcd(allocation);
+      // Later workgroups find what fits in the Infinity Cache still there.
+      const auto size = static_cast<double>(allocation->size());
+      const double once = size / chip::kLineBytes / readers_of(allocation, lines, profile);
+      const double fetched = lines * sharing.private_to_chip(allocation);
+      kind.hbm_lines += size <= chip::kInfinityCacheBytes ? std::min(fetched, once) : fetched;
+    }
   }
-  trace.distinct_lines.clear();
-  profile.trace = std::move(trace);
-  return profile;
+  for (Kind& kind : profile.kinds) kind.trace.distinct_lines.clear();
 }
 
 }  // namespace fp4jit::sim

@@ -1,8 +1,9 @@
-// What the timing model knows of a launch: one workgroup's instructions, and how workgroups share cache lines.
+// What the timing model knows of a launch: some workgroups' instructions, and how workgroups share cache lines.
 #pragma once
 
 #include <map>
 #include <unordered_map>
+#include <utility>
 
 #include "sim/execute/workgroup.hpp"
 
@@ -71,7 +72,7 @@ class Tracer final : public Observer {
   void begin_workgroup(u64 id, AddressSpaces& spaces) override;
   void observe(Wave& wave, const Instruction& instruction, const Accesses& accesses) override;
   void end_workgroup() override;
-  Trace& longest() { return longest_; }
+  Trace take_longest() { return std::exchange(longest_, {}); }
 
  private:
   Event memory_event(int wave, const Access& access, bool returns_value);
@@ -111,14 +112,27 @@ class SharingProbe final : public Observer {
   std::map<const Allocation*, Uses> uses_;
 };
 
-struct Profile {
+// Workgroups that are about as long as each other, and the trace of one of them.
+struct Kind {
   Trace trace;
   u64 workgroups = 0;
-  u32 workgroups_per_cu = 0;
   double fabric_lines = 0;  // per workgroup: L2 misses
   double hbm_lines = 0;     // per workgroup: Infinity Cache misses
 };
 
-Profile make_profile(const Dispatch& dispatch, Trace trace, const SharingProbe& sharing);
+// Neighbours of one kind.
+struct Stretch {
+  std::size_t kind = 0;
+  u64 workgroups = 0;
+};
+
+struct Profile {
+  std::vector<Kind> kinds;
+  std::vector<Stretch> grid;  // in the order in which workgroups start
+  u32 workgroups_per_cu = 0;
+};
+
+// Turns each kind's distinct lines into its misses.
+void divide_traffic(Profile& profile, const SharingProbe& sharing);
 
 }  // namespace fp4jit::sim
