@@ -13,12 +13,11 @@ and the chart matplotlib.
 
 import argparse
 import contextlib
-import os
-import re
 import sys
 from pathlib import Path
 
 import moe_suite
+from crew_options import parse_with_crew_options, refuse_bad_crew_options
 from figures import Figure, Layer, Row, Run, load_run, save_run
 from moe_report import head_text, row_text, summary_text
 from peers import FLOOR, OURS, processes
@@ -32,13 +31,9 @@ WORK = "peers.moe.turns"
 
 
 def refuse_bad_setting(options: argparse.Namespace, layers: list[Layer]) -> None:
-    if not re.fullmatch(r"cuda:\d+", options.device):
-        raise ValueError(f"the peers run on NVIDIA cards alone, so --device must be cuda:N, not {options.device}")
+    refuse_bad_crew_options(options)
     if options.db and not options.db.exists():
         raise ValueError(f"--db is {options.db}, which does not exist")
-    for path in filter(None, (options.json, options.chart)):
-        if not path.parent.is_dir():
-            raise ValueError(f"{path} cannot be written, since its folder does not exist")
     for layer in layers if options.skew else ():
         moe_suite.hot_experts(layer)
 
@@ -99,15 +94,8 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--skew", action="store_true", help="also time half of all slots on a tenth of the experts")
     parser.add_argument("--db", type=Path, help="a tuning database for fp4jit, which comes before the shipped one")
-    parser.add_argument("--device", default="cuda:0", help="default: cuda:0")
-    parser.add_argument("--jobs", type=int, default=min(16, os.cpu_count() or 1), help="processes that compile at once")
-    parser.add_argument("--timeout", type=float, default=90, help="seconds for one contestant on one problem")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure, after each row")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups into an .svg or .png file")
-    options = parser.parse_args()
+    options = parse_with_crew_options(parser, timeout=90)
     options.only, options.tokens = list(dict.fromkeys(options.only)), list(dict.fromkeys(options.tokens))
-    if options.jobs < 1 or not 0 < options.timeout <= 86400:
-        parser.error("--jobs must be positive, and --timeout positive and at most a day")
     return options
 
 

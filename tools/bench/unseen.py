@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import model_layers
+from crew_options import parse_with_crew_options, refuse_bad_crew_options
 from figures import Problem, Row, Run, load_run, save_run
 from peers import OURS, OURS_TUNED, UNTUNED_PEERS, processes
 from peers.crew import Crew, Heat
@@ -45,15 +46,11 @@ def print_list(problems: list[Problem]) -> None:
 
 
 def refuse_bad_setting(options: argparse.Namespace) -> None:
-    if not re.fullmatch(r"cuda:\d+", options.device):
-        raise ValueError(f"the peers run on NVIDIA cards alone, so --device must be cuda:N, not {options.device}")
+    refuse_bad_crew_options(options)
     if os.environ.get("FP4JIT_DB"):
         raise ValueError("with FP4JIT_DB set the calls may not be untuned; unset it, or pass the file as --tuned")
     if options.tuned and not options.tuned.exists():
         raise ValueError(f"--tuned is {options.tuned}, which does not exist")
-    for path in filter(None, (options.json, options.chart)):
-        if not path.parent.is_dir():
-            raise ValueError(f"{path} cannot be written, since its folder does not exist")
 
 
 def measured_rows(crew: Crew, heats: list[Heat], peers: list[str]) -> Iterator[Row]:
@@ -111,19 +108,12 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rows", default="", metavar="REGEX", help="only the rows whose 'OP MxNxK' matches")
     parser.add_argument("--tuned", type=Path, metavar="DB", help="also time this database's winners, on the sample")
     parser.add_argument("--peers", nargs="*", choices=UNTUNED_PEERS, default=list(UNTUNED_PEERS), help="default: both")
-    parser.add_argument("--device", default="cuda:0", help="default: cuda:0")
-    parser.add_argument("--jobs", type=int, default=min(16, os.cpu_count() or 1), help="processes that compile at once")
-    parser.add_argument("--timeout", type=float, default=60, help="seconds for one contestant on one problem")
-    parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure, after each row")
-    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the speed-ups into an .svg or .png file")
-    options = parser.parse_args()
+    options = parse_with_crew_options(parser, timeout=60)
     options.op, options.peers = list(dict.fromkeys(options.op)), list(dict.fromkeys(options.peers))
     try:
         options.rows = re.compile(options.rows)
     except re.error as error:
         parser.error(f"--rows is no regular expression: {error}")
-    if options.jobs < 1 or not 0 < options.timeout <= 86400:
-        parser.error("--jobs must be positive, and --timeout positive and at most a day")
     return options
 
 

@@ -66,6 +66,9 @@ def warm_up(name: str, case: Case) -> None:
         torch.cuda.synchronize()
     except torch.OutOfMemoryError:
         pass  # many processes share the card now; it compiles when it is timed, alone
+    except ImportError:
+        if not tiling:  # once is enough to say so
+            raise
 
 
 def entrant_of(name: str, cases: Sequence[Case], heat: LayerHeat) -> Entrant:
