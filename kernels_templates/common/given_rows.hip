@@ -14,7 +14,8 @@ DEVICE void convert_given_block(const KernelArguments& args, u32 row, u32 block)
   const u32 given_row = weighs ? row / greater(kTopK, 1) : row;
   Pairs pairs = reinterpret_cast<const Pairs*>(experts.given_a + given_row * experts.given_row_stride)[block];
   if (weighs) {
-    const float weight = value_at(experts.slot_weights, experts.slot_weight_dtype, row);
+    const float weight =
+        value_of_bits(bits_at(experts.slot_weights, experts.slot_weight_dtype, row), experts.slot_weight_dtype);
     UNROLL for (int i = 0; i < kBlock / 2; ++i) {
       pairs[i] = round_pair<kGiven>(weight * pair_value<kGiven>(pairs[i], 0), weight * pair_value<kGiven>(pairs[i], 1));
     }

@@ -47,11 +47,27 @@ DEVICE float pair_value(u32 pair, int half) {
   return fp16_value(half == 0 ? pair : pair >> 16);
 }
 
-// Of an array whose DType is known only at run time.
-DEVICE float value_at(const u8* values, int dtype, i64 index) {
-  if (dtype == static_cast<int>(DType::fp32)) return reinterpret_cast<const float*>(values)[index];
-  const u32 bits = reinterpret_cast<const u16*>(values)[index];
-  return dtype == static_cast<int>(DType::bf16) ? as_float(bits << 16) : fp16_value(bits);
+// Of an array whose DType is known only at run time. Nothing waits for a load until its bits become a value.
+DEVICE u32 bits_at(const u8* values, int dtype, i64 index) {
+  if (dtype == static_cast<int>(DType::fp32)) return reinterpret_cast<const u32*>(values)[index];
+  return reinterpret_cast<const u16*>(values)[index];
+}
+
+DEVICE float value_of_bits(u32 bits, int dtype) {
+  const float narrow = dtype == static_cast<int>(DType::bf16) ? as_float(bits << 16) : fp16_value(bits);
+  return dtype == static_cast<int>(DType::fp32) ? as_float(bits) : narrow;
+}
+
+// All loads are under way at once.
+template <int kCount, typename IndexOf>
+DEVICE void values_at(const u8* values, int dtype, IndexOf index_of, float (&result)[kCount]) {
+  u32 bits[kCount];
+  if (dtype == static_cast<int>(DType::fp32)) {
+    UNROLL for (int i = 0; i < kCount; ++i) bits[i] = reinterpret_cast<const u32*>(values)[index_of(i)];
+  } else {
+    UNROLL for (int i = 0; i < kCount; ++i) bits[i] = reinterpret_cast<const u16*>(values)[index_of(i)];
+  }
+  UNROLL for (int i = 0; i < kCount; ++i) result[i] = value_of_bits(bits[i], dtype);
 }
 
 constexpr u32 kNanBits = 0x7FC00000;

@@ -43,13 +43,13 @@ class Transform {
   // Adding -0 changes nothing, not even a zero's sign.
   DEVICE Quad no_bias() { return {{-0.0f, -0.0f, -0.0f, -0.0f}}; }
 
-  METHOD float bias_at(int column) const { return value_at(args_.bias, args_.bias_dtype, index_of(column)); }
+  METHOD u32 bias_bits_at(int column) const { return bits_at(args_.bias, args_.bias_dtype, index_of(column)); }
+  METHOD float bias_of(u32 bits) const { return value_of_bits(bits, args_.bias_dtype); }
+  METHOD float bias_at(int column) const { return bias_of(bias_bits_at(column)); }
 
-  METHOD ColumnTerms terms_at(int column) const {
-    ColumnTerms terms = {kGated && static_cast<u32>(column) / kGateRun % 2 ? up_alpha_ : alpha_, -0.0f};
-    if (__builtin_expect(has_column_alpha(), 0)) terms.alpha *= args_.column_alpha[index_of(column)];
-    if (__builtin_expect(has_bias(), 0)) terms.bias = bias_at(column);
-    return terms;
+  METHOD float alpha_at(int column) const {
+    const float alpha = kGated && static_cast<u32>(column) / kGateRun % 2 ? up_alpha_ : alpha_;
+    return __builtin_expect(has_column_alpha(), 0) ? alpha * args_.column_alpha[index_of(column)] : alpha;
   }
 
   METHOD float with_terms(float sum, const ColumnTerms& terms) const {
@@ -65,7 +65,9 @@ class Transform {
 
   METHOD Quad at_column(Quad sums, int column) const {
     if (!kGated && !has_bias() && !has_column_alpha()) return without_bias(sums);
-    UNROLL for (int i = 0; i < 4; ++i) sums.value[i] = with_terms(sums.value[i], terms_at(column + i));
+    Quad bias = no_bias();
+    if (has_bias()) values_at(args_.bias, args_.bias_dtype, [&](int i) { return index_of(column + i); }, bias.value);
+    UNROLL for (int i = 0; i < 4; ++i) sums.value[i] = with_terms(sums.value[i], {alpha_at(column + i), bias.value[i]});
     return sums;
   }
 

@@ -24,16 +24,19 @@ extern "C" __global__ __launch_bounds__(kSumThreads) void fp4jit_sum(KERNEL_PARA
   begin_small_step();
   if (token >= args.rows) return;
 
+  float weights[kTopK];
+  values_at(experts.slot_weights, experts.slot_weight_dtype, [&](int j) { return token * kTopK + j; }, weights);
   int own_rows[kTopK];
   rows_of_token(args, token, own_rows);
-  Piece terms[kTopK] = {};
+  // Without a branch, all loads are under way at once. The first row may hold anything.
+  Piece terms[kTopK];
   UNROLL for (int j = 0; j < kTopK; ++j) {
-    if (own_rows[j] >= 0) terms[j] = reinterpret_cast<const Piece*>(args.c + own_rows[j] * args.c_row_stride)[piece];
+    terms[j] = reinterpret_cast<const Piece*>(args.c + greater(own_rows[j], 0) * args.c_row_stride)[piece];
   }
   float sums[kSumColumns] = {};
   UNROLL for (int j = 0; j < kTopK; ++j) {
-    const float given = value_at(experts.slot_weights, experts.slot_weight_dtype, token * kTopK + j);
-    const float weight = own_rows[j] < 0 || experts.weighs_input ? 1.0f : given;
+    const float weight = own_rows[j] < 0 || experts.weighs_input ? 1.0f : weights[j];
+    UNROLL for (int i = 0; i < kSumColumns / 2; ++i) terms[j][i] = own_rows[j] < 0 ? 0 : terms[j][i];
     UNROLL for (int i = 0; i < kSumColumns; ++i) sums[i] += weight * pair_value<kOutType>(terms[j][i / 2], i % 2);
   }
   reinterpret_cast<Piece*>(experts.y + token * experts.y_row_stride)[piece] = rounded<kOutType>(sums);

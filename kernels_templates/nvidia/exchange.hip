@@ -19,14 +19,14 @@ class RegisterExchange {
   METHOD explicit RegisterExchange(u8* shared) : buffer_(shared) {}
 
   METHOD void finish(const KernelArguments&, const Accumulators (&sums)[kRowGroups], int wave_n, int wave_k,
-                     const Epilogue& epilogue) const {
+                     const WarpEpilogue& epilogue) const {
     const u32 part = kParts == 1 ? 0 : SumBuffer::rank_of(epilogue.tile) * kWavesK + wave_k;
     Share own;
     if constexpr (kParts > 1) SumBuffer::wait_for_room();
     hand_out(sums, wave_n, part, own);
     if constexpr (kParts > 1) buffer_.wait_for(kQuads);
     if constexpr (kParts > 1) add_others(inbox(wave_n, wave_k), own);
-    store_directly(epilogue, own, part * kShare * 8, wave_n * kWarpRows);
+    store_directly(epilogue, own, part * kShare * 8);
   }
 
  private:

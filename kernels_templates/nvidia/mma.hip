@@ -125,7 +125,7 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) 
   before_activations(args);
   held.request(shared);
   if constexpr (!kRouted) stream.fill();
-  const Epilogue epilogue(args, tile, kSumScale);
+  const WarpEpilogue epilogue(args, tile, wave_n);
   wait_for_copies<kRouted ? 0 : kStages>();
 
   Accumulators sums[kRowGroups] = {};

@@ -3,9 +3,10 @@
 // cluster each workgroup owns a stretch of them, and the others send their share of it straight into the owner's shared
 // memory.
 #pragma once
-#include "common/epilogue.hip"
+
 #include "common/split_k.hip"
 #include "nvidia/sum_buffer.hip"
+#include "nvidia/warp_epilogue.hip"
 
 class BufferedReduction {
   static constexpr u32 kRanks = SumBuffer::kRanks;

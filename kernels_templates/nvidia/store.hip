@@ -1,7 +1,6 @@
 // From accumulators straight to the output. A lane holds two adjacent outputs of each of its tokens.
 #pragma once
-#include "common/epilogue.hip"
-#include "nvidia/geometry.hip"
+#include "nvidia/warp_epilogue.hip"
 
 template <bool kAsPairs, int kSums>
 DEVICE void store_two_columns(const Epilogue& epilogue, const float (&sums)[kSums], int first_token, int column,
@@ -47,13 +46,12 @@ DEVICE void store_gated_column(const Epilogue& epilogue, const float (&sums)[kSu
 
 static_assert(!kActivates || (kGated && kGateRun == 1 && !kRequantises));
 
-// The sums start at this token and column of the tile.
+// The sums start at this token of the tile.
 template <int kSums>
-DEVICE void store_directly(const Epilogue& epilogue, const float (&sums)[kRowGroups][kSums], int first_token,
-                           int first_column) {
+DEVICE void store_directly(const WarpEpilogue& epilogue, const float (&sums)[kRowGroups][kSums], int first_token) {
   const bool pairs_align = kCompiledN % 2 == 0 && epilogue.sink.rows_align_to(2 * OutputSink::kBytes);
   UNROLL for (int group = 0; group < kRowGroups; ++group) {
-    const int column = first_column + 16 * group + lane_id() / 4 * 2;
+    const int column = epilogue.own_column(group);
     if constexpr (kSwapped) {
       const float* const own = sums[group];
       const Quad quad = {
@@ -61,8 +59,8 @@ DEVICE void store_directly(const Epilogue& epilogue, const float (&sums)[kRowGro
       if (lane_id() % 8 == 0) epilogue.store(first_token, column, quad);
       continue;
     }
+    const ColumnTerms terms[2] = {epilogue.own_terms(group, 0), epilogue.own_terms(group, 1)};
     if (kCompiledN % kTileN != 0 && !epilogue.tile.has_column(column)) continue;
-    const ColumnTerms terms[2] = {epilogue.transform.terms_at(column), epilogue.transform.terms_at(column + 1)};
     if constexpr (kGated) {
       store_gated_column(epilogue, sums[group], first_token, column, terms);
     } else if (__builtin_expect(pairs_align, 1)) {

@@ -210,7 +210,7 @@ DEVICE void compute(const KernelArguments& args, Scheduler scheduler, const Acti
   Slot slot(wave_k);
   for (bool more = true; more;) {
     const Tile tile = scheduler.tile();
-    const Epilogue epilogue(args, tile, kSumScale);
+    const WarpEpilogue epilogue(args, tile, wave_n);
     Accumulators sums[kRowGroups] = {};
     multiply(stream, ring, slot, wave_k, tile.steps.end - tile.steps.begin, sums);
     more = scheduler.advance();

@@ -110,6 +110,17 @@ GroupedOperands random_grouped_operands(const Problem& problem, const Target& ta
   return operands;
 }
 
+void draw_other_ids(GroupedOperands& operands, std::uint64_t seed) {
+  constexpr int kDraws = 7;
+  const Problem& problem = operands.problem;
+  Random random(seed);
+  // Masked groups have rows of their own, so another draw would write those that must stay as they are.
+  for (int draw = 0; draw < kDraws && is_grouped(problem) && problem.grouping != Grouping::masked; ++draw) {
+    operands.other_ids.push_back(is_routed(problem) ? random_slots(random, problem.m, problem.topk, problem.experts)
+                                                    : random_groups(random, problem));
+  }
+}
+
 std::vector<GroupedRow> rows_with_experts(const GroupedOperands& operands) {
   const Problem& problem = operands.problem;
   if (is_routed(problem)) return rows_of_slots(operands);

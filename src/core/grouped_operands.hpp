@@ -25,7 +25,8 @@ struct GroupedOperands {
   float limit = std::numeric_limits<float>::infinity();
   float mid_global = 1.0F;
 
-  std::vector<std::int64_t> ids;  // of the slots' experts, or else the groups' ends or counts
+  std::vector<std::int64_t> ids;                     // of the slots' experts, or else the groups' ends or counts
+  std::vector<std::vector<std::int64_t>> other_ids;  // for calls that are only timed
   bool int64_ids = false;
   std::vector<std::int32_t> expert_map;
   std::vector<float> slot_weights;
@@ -36,6 +37,9 @@ struct GroupedOperands {
 // it uses are the last ones. There are no optional operands, and results are near 1 where an activation takes them.
 GroupedOperands random_grouped_operands(const Problem& problem, const Target& target, std::uint64_t seed,
                                         Spread spread = Spread::ordinary);
+
+// One draw can suit a tile's height or fill the chip by chance. So the calls that are timed take several in turn.
+void draw_other_ids(GroupedOperands& operands, std::uint64_t seed);
 
 // A row of C that an expert has.
 struct GroupedRow {

@@ -59,8 +59,9 @@ const Kernel& Dispatcher::cold_kernel(const Problem& problem, Stream stream) {
   return *served.kernel;
 }
 
-void Dispatcher::launch(const Kernel& kernel, std::int64_t m, const Arguments& arguments, Stream stream,
-                        GraphAllocator* allocator) {
+// Flattened, since every warm call pays for it.
+[[gnu::flatten]] void Dispatcher::launch(const Kernel& kernel, std::int64_t m, const Arguments& arguments,
+                                         Stream stream, GraphAllocator* allocator) {
   if (!kernel.common_call().matches(m, arguments)) {
     check_arguments(kernel.problem(), m, arguments);
     check_apart(kernel, m, arguments);
@@ -69,8 +70,8 @@ void Dispatcher::launch(const Kernel& kernel, std::int64_t m, const Arguments& a
   }
   if (!kernel.uses_workspace()) return kernel.launch(m, arguments, {}, stream);
   if (arguments.workspace == nullptr && arguments.workspace_bytes == 0) {
-    const auto launches = [&](Workspace workspace) { kernel.launch(m, arguments, workspace, stream); };
-    return scratch_.launch({kernel.workspace_bytes(m), kernel.program().uses_counters(), launches}, stream, allocator);
+    const auto launches = [&](const Workspace& workspace) { kernel.launch(m, arguments, workspace, stream); };
+    return scratch_.launch({kernel.workspace_bytes(m), kernel.program().uses_counters()}, launches, stream, allocator);
   }
   kernel.launch(m, arguments, callers_workspace(kernel, m, arguments), stream);
 }

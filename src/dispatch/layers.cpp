@@ -38,11 +38,11 @@ void Dispatcher::moe(const MoeProblem& problem, const MoeArguments& arguments, S
   };
   const Kernel& up = kernel_for(layer.up);
   const Kernel& down = kernel_for(layer.down);
-  const auto launches = [&](Workspace workspace) {
+  const auto launches = [&](const Workspace& workspace) {
     launch_layer(layer, up, down, arguments, carve_layer(layer, target, workspace.data), stream);
   };
   if (has_workspace) return launches({.data = arguments.workspace});
-  scratch_.launch({bytes, false, launches}, stream, allocator);
+  scratch_.launch({bytes, false}, launches, stream, allocator);
 }
 
 void Dispatcher::warm_up(const MoeProblem& problem, std::int64_t first_tokens, Stream stream) {

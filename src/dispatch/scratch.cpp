@@ -30,28 +30,12 @@ Scratch::~Scratch() {
   captures_->slots.clear();
 }
 
-[[gnu::flatten]] void Scratch::launch(const ScratchJob& job, Stream stream, GraphAllocator* allocator) {
-  const Owner owner = device_.identify(stream);
-  if (owner.capturing()) return launch_captured(owner, job, stream, allocator);
-  launch_in(streams_[owner.stream], owner, job, stream, nullptr);
-}
-
-void Scratch::launch_captured(const Owner& owner, const ScratchJob& job, Stream stream, GraphAllocator* allocator) {
-  void* const lent = allocator == nullptr ? nullptr : allocator->allocate(job.bytes);
-  if (lent != nullptr && !job.uses_counters) return job.launch({.data = lent});
-  launch_in(*captured_slot(owner, stream), owner, job, stream, lent);
-}
-
-// Other nodes use lent memory between a call's replays, so the counters stay in the slot, where they remain zero.
-void Scratch::launch_in(Slot& slot, const Owner& owner, const ScratchJob& job, Stream stream, void* lent) {
-  const std::lock_guard guard(slot.lock);
-  const std::size_t bytes = lent != nullptr ? kCounterBytes : job.bytes;
-  if (bytes > slot.bytes()) grow(slot, bytes, owner, stream);
-  // A launch that fails may leave the counters in any state.
-  const bool zeroed = std::exchange(slot.zeroed, false);
-  void* const own = slot.buffers.back().data();
-  job.launch({.data = lent != nullptr ? lent : own, .zeroed = zeroed, .counters = own});
-  slot.zeroed = zeroed || job.uses_counters;
+void Scratch::launch_captured(const Owner& owner, ScratchNeed need,
+                              const std::function<void(const Workspace&)>& launches, Stream stream,
+                              GraphAllocator* allocator) {
+  void* const lent = allocator == nullptr ? nullptr : allocator->allocate(need.bytes);
+  if (lent != nullptr && !need.uses_counters) return launches({.data = lent});
+  launch_in(*captured_slot(owner, stream), owner, need, launches, stream, lent);
 }
 
 void Scratch::reserve(std::size_t bytes, Stream stream) {

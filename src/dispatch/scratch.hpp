@@ -6,7 +6,10 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <mutex>
+#include <utility>
 #include <vector>
 
 #include "base/hash.hpp"
@@ -27,25 +30,9 @@ class GraphAllocator {
   ~GraphAllocator() = default;
 };
 
-// The launches of one call. It refers to the function that makes them, since a warm call allocates nothing.
-class ScratchJob {
- public:
-  template <typename Launches>
-  ScratchJob(std::size_t its_bytes, bool needs_counters, const Launches& launches)
-      : bytes(its_bytes),
-        uses_counters(needs_counters),
-        launches_(&launches),
-        call_([](const void* function, Workspace workspace) { (*static_cast<const Launches*>(function))(workspace); }) {
-  }
-
-  void launch(Workspace workspace) const { call_(launches_, workspace); }
-
+struct ScratchNeed {
   std::size_t bytes;
   bool uses_counters;
-
- private:
-  const void* launches_;
-  void (*call_)(const void*, Workspace);
 };
 
 // Thread-safe.
@@ -56,8 +43,15 @@ class Scratch {
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch();
 
-  // Allocates only if the stream's workspace is too small. `allocator` may be null, and counts only under capture.
-  void launch(const ScratchJob& job, Stream stream, GraphAllocator* allocator);
+  // Calls launches(workspace). Allocates only if the stream's workspace is too small. `allocator` may be null, and
+  // counts only under capture.
+  template <typename Launches>
+  void launch(ScratchNeed need, const Launches& launches, Stream stream, GraphAllocator* allocator) {
+    const Owner owner = device_.identify(stream);
+    if (owner.capturing()) [[unlikely]]
+      return launch_captured(owner, need, std::cref(launches), stream, allocator);
+    launch_in(streams_[owner.stream], owner, need, launches, stream, nullptr);
+  }
 
   // Does nothing under capture, where a call that grows the workspace costs the replays nothing.
   void reserve(std::size_t bytes, Stream stream);
@@ -74,8 +68,22 @@ class Scratch {
   struct Captures;
 
   static std::uint64_t hash(const std::uint64_t& stream) { return hash_words({stream}); }
-  void launch_in(Slot& slot, const Owner& owner, const ScratchJob& job, Stream stream, void* lent);
-  [[gnu::noinline]] void launch_captured(const Owner& owner, const ScratchJob& job, Stream stream,
+  // Other nodes use lent memory between a call's replays, so the counters stay in the slot, where they remain zero.
+  template <typename Launches>
+  void launch_in(Slot& slot, const Owner& owner, ScratchNeed need, const Launches& launches, Stream stream,
+                 void* lent) {
+    const std::lock_guard guard(slot.lock);
+    const std::size_t bytes = lent != nullptr ? kCounterBytes : need.bytes;
+    if (bytes > slot.bytes()) grow(slot, bytes, owner, stream);
+    // A launch that fails may leave the counters in any state.
+    const bool zeroed = std::exchange(slot.zeroed, false);
+    void* const own = slot.buffers.back().data();
+    launches(Workspace{.data = lent != nullptr ? lent : own, .zeroed = zeroed, .counters = own});
+    slot.zeroed = zeroed || need.uses_counters;
+  }
+
+  [[gnu::noinline]] void launch_captured(const Owner& owner, ScratchNeed need,
+                                         const std::function<void(const Workspace&)>& launches, Stream stream,
                                          GraphAllocator* allocator);
   std::shared_ptr<Slot> captured_slot(const Owner& owner, Stream stream);
   [[gnu::cold, gnu::noinline]] void grow(Slot& slot, std::size_t bytes, const Owner& owner, Stream stream);

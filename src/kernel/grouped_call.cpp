@@ -41,9 +41,9 @@ void bind_weights(const Problem& problem, const Arguments& arguments, GroupedArg
   }
 }
 
-ExpertArguments bind_routing(const Problem& problem, const GroupedCall& call) {
+ExpertArguments bind_routing(const GroupedCall& call) {
   const Routing& routing = call.routing;
-  return {.ids = is_routed(problem) ? routing.ids : call.arguments.groups,
+  return {.ids = call.arguments.groups,
           .expert_map = routing.expert_map,
           .slot_weights = writable(routing.weights),
           .expert_alpha = call.arguments.expert_alpha,
@@ -103,7 +103,7 @@ std::size_t carve_alone(const Problem& problem, std::int64_t m, const Target& ta
 void Kernel::launch_grouped(std::int64_t m, const GroupedCall& call, Stream stream) const {
   const Target& target = device_->info().target;
   const Arguments& arguments = call.arguments;
-  GroupedArguments bound{bind(problem_, m, arguments), bind_routing(problem_, call)};
+  GroupedArguments bound{bind(problem_, m, arguments), bind_routing(call)};
   bind_weights(problem_, arguments, bound);
   bind_lists(problem_, m, program_.rows_per_tile, call, bound.experts);
 

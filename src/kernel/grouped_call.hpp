@@ -12,8 +12,7 @@ inline constexpr std::int64_t kMostListingGroups = 64;
 // What a layer's products take beside their Arguments. The first one's C and the second one's A are TakenRows, with a
 // row for each slot, and so is the second one's C, in 16 bits.
 struct Routing {
-  const void* ids = nullptr;
-  bool int64_ids = false;
+  bool int64_ids = false;  // the ids of the slots' experts take the place of Arguments::groups
   const void* weights = nullptr;
   DType weights_dtype = DType::fp32;
   bool weight_on_input = false;

@@ -99,16 +99,13 @@ void GroupedWorkload::upload_weights(std::size_t rotation_bytes, int max_copies)
 }
 
 void GroupedWorkload::upload_routing() {
-  const std::vector<std::int64_t>& ids = operands_.ids;
-  if (operands_.int64_ids) {
-    routing_.ids = upload(ids);
-  } else {
-    routing_.ids = upload(std::vector<std::int32_t>(ids.begin(), ids.end()));
-  }
-  if (!is_routed(operands_.problem)) {
-    arguments_.groups = static_cast<const std::int32_t*>(routing_.ids);
-    return;
-  }
+  const auto add = [&](const std::vector<std::int64_t>& ids) {
+    groups_.push_back(operands_.int64_ids ? reinterpret_cast<const std::int32_t*>(upload(ids))
+                                          : upload(std::vector<std::int32_t>(ids.begin(), ids.end())));
+  };
+  add(operands_.ids);
+  std::ranges::for_each(operands_.other_ids, add);
+  if (!is_routed(operands_.problem)) return;
   routing_.int64_ids = operands_.int64_ids;
   routing_.weights = upload(operands_.slot_weights);
   routing_.weight_on_input = operands_.weight_on_input;
@@ -122,6 +119,7 @@ Arguments GroupedWorkload::arguments(int copy) const {
   const Fp4Shape& shape = operands_.weights.shape;
   const std::int64_t first = copy % copies_ * experts_between_copies_;
   Arguments arguments = arguments_;
+  arguments.groups = groups_[copy % groups_.size()];
   arguments.b = static_cast<const std::byte*>(arguments.b) + first * code_matrix_bytes(shape);
   arguments.b_scale = static_cast<const std::byte*>(arguments.b_scale) + scale_at(shape, first, 0, 0);
   return arguments;
@@ -152,7 +150,7 @@ MoeArguments LayerWorkload::arguments(int copy) const {
   const Routing& routing = down_.routing();
   return {.x = up.a,
           .y = routing.y,
-          .topk_ids = routing.ids,
+          .topk_ids = up.groups,
           .topk_weights = routing.weights,
           .int64_ids = routing.int64_ids,
           .weight_on_input = routing.weight_on_input,

@@ -19,7 +19,7 @@ class GroupedWorkload final : public CheckedOperands {
   [[nodiscard]] const GroupedOperands& operands() const { return operands_; }
   [[nodiscard]] int copies() const override { return copies_; }
 
-  // Dense, and without a workspace. `copy` wraps around.
+  // Dense, and without a workspace. `copy` wraps around. Copy 0 has the routing that is judged, and the others may not.
   [[nodiscard]] Arguments arguments(int copy = 0) const;
   [[nodiscard]] const Routing& routing() const { return routing_; }
 
@@ -43,6 +43,7 @@ class GroupedWorkload final : public CheckedOperands {
   Buffer y_;
   Arguments arguments_;
   Routing routing_;
+  std::vector<const std::int32_t*> groups_;  // of each draw
   int copies_ = 1;
   std::int64_t experts_between_copies_ = 0;
 };

@@ -31,7 +31,7 @@ Kernel::Kernel(Device& device, const Problem& problem, const Config& config, std
     functions_.push_back(module_->function(step.kernel, step.dynamic_shared_bytes));
 }
 
-[[gnu::flatten]] void Kernel::launch(std::int64_t m, const Arguments& arguments, Workspace workspace,
+[[gnu::flatten]] void Kernel::launch(std::int64_t m, const Arguments& arguments, const Workspace& workspace,
                                      Stream stream) const {
   if (m == 0) return;
   if (is_grouped(problem_)) [[unlikely]]

@@ -46,7 +46,7 @@ class Kernel {
   }
 
   // Enqueues the product for checked arguments and any M at which the config is legal. Allocates nothing.
-  void launch(std::int64_t m, const Arguments& arguments, Workspace workspace, Stream stream) const;
+  void launch(std::int64_t m, const Arguments& arguments, const Workspace& workspace, Stream stream) const;
 
   // The same for a grouped product and M > 0: with the memory that the call has, or with all of it from a workspace.
   void launch_grouped(std::int64_t m, const GroupedCall& call, Stream stream) const;
@@ -59,19 +59,23 @@ class Kernel {
   template <typename GroupsOf>
   void launch_steps(std::span<const std::byte> arguments, TmaMatrices a, const GroupsOf& groups_of,
                     Stream stream) const {
-    auto function = functions_.begin();
-    for (const Step& step : program_.steps) {
+    const auto launch = [&](const Step& step, Function function) {
+      const auto groups = static_cast<std::uint32_t>(std::min(groups_of(step), step.most_groups));
+      if (groups == 0) return;
       a.box_rows = step.tma_rows;
-      const Launch launch{.function = *function++,
-                          .grid_x = static_cast<std::uint32_t>(std::min(groups_of(step), step.most_groups)),
-                          .grid_y = static_cast<std::uint32_t>(problem_.l),
-                          .threads = static_cast<std::uint32_t>(step.threads),
-                          .dynamic_shared_bytes = static_cast<std::uint32_t>(step.dynamic_shared_bytes),
-                          .dependent = step.dependent,
-                          .arguments = arguments,
-                          .tma = step.tma_rows != 0 ? &a : nullptr};
-      if (launch.grid_x != 0) device_->launch(launch, stream);
-    }
+      device_->launch({.function = function,
+                       .grid_x = groups,
+                       .grid_y = static_cast<std::uint32_t>(problem_.l),
+                       .threads = static_cast<std::uint32_t>(step.threads),
+                       .dynamic_shared_bytes = static_cast<std::uint32_t>(step.dynamic_shared_bytes),
+                       .dependent = step.dependent,
+                       .arguments = arguments,
+                       .tma = step.tma_rows != 0 ? &a : nullptr},
+                      stream);
+    };
+    for (std::size_t index = 0; index + 1 < functions_.size(); ++index)
+      launch(program_.steps[index], functions_[index]);
+    launch(program_.steps.back(), functions_.back());
   }
 
   Device* device_;

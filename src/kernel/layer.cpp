@@ -20,8 +20,7 @@ Arguments weights_of(const ExpertWeights& weights, const float* input_global) {
 
 Routing routing_of(const Layer& layer, const MoeArguments& arguments) {
   const std::int64_t row_bytes = bytes_of(layer.down.out_dtype, layer.down.n);
-  return {.ids = arguments.topk_ids,
-          .int64_ids = arguments.int64_ids,
+  return {.int64_ids = arguments.int64_ids,
           .weights = arguments.topk_weights,
           .weights_dtype = arguments.topk_weights_dtype,
           .weight_on_input = arguments.weight_on_input,
@@ -70,6 +69,7 @@ LayerMemory carve_layer(const Layer& layer, const Target& target, void* workspac
 GroupedCall up_call(const Layer& layer, const MoeArguments& arguments) {
   GroupedCall call{.arguments = weights_of(arguments.w13, arguments.x_global), .routing = routing_of(layer, arguments)};
   call.arguments.a = arguments.x;
+  call.arguments.groups = static_cast<const std::int32_t*>(arguments.topk_ids);
   call.arguments.a_strides.row = arguments.x_row_stride;
   call.arguments.a_global_scale_device = arguments.x_global;
   call.arguments.limit = arguments.limit;
@@ -77,7 +77,10 @@ GroupedCall up_call(const Layer& layer, const MoeArguments& arguments) {
 }
 
 GroupedCall down_call(const Layer& layer, const MoeArguments& arguments) {
-  return {.arguments = weights_of(arguments.w2, arguments.mid_global), .routing = routing_of(layer, arguments)};
+  GroupedCall call{.arguments = weights_of(arguments.w2, arguments.mid_global),
+                   .routing = routing_of(layer, arguments)};
+  call.arguments.groups = static_cast<const std::int32_t*>(arguments.topk_ids);
+  return call;
 }
 
 void check_arguments(const Layer& layer, const MoeArguments& arguments) {

@@ -24,7 +24,7 @@ struct WorkloadOptions {
   std::optional<bool> reference_on_device;
 };
 
-// Operands on a device, in copies that give the same result in the same place.
+// Operands on a device, in copies that share their outputs. A check judges those of copy 0.
 class CheckedOperands {
  public:
   virtual ~CheckedOperands() = default;

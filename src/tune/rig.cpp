@@ -76,6 +76,12 @@ WorkloadOptions rotation_of(const Problem& problem, const DeviceInfo& device) {
           .max_copies = static_cast<int>(ceil_div(bytes, kSmallestColdWeightBytes))};
 }
 
+GroupedOperands operands_to_time(const Problem& problem, const Device& device, std::uint64_t seed) {
+  GroupedOperands operands = random_grouped_operands(problem, device.info().target, seed);
+  if (!device.info().simulated) draw_other_ids(operands, seed);
+  return operands;
+}
+
 // Holds for this thread until the end of the scope. A GPU ignores it.
 class SamplingScope {
  public:
@@ -108,9 +114,8 @@ Rig::Rig(Device& device, Compiler& compiler, const Problem& problem)
     : device_(device), samples_(is_sampled(problem, device)), grouped_(is_grouped(problem)), stream_(device) {
   WorkloadOptions options = rotation_of(problem, device.info());
   if (grouped_ || problem.activation != Activation::none) {
-    workload_ =
-        std::make_unique<GroupedWorkload>(device, random_grouped_operands(problem, device.info().target, options.seed),
-                                          options.rotation_bytes, options.max_copies);
+    workload_ = std::make_unique<GroupedWorkload>(device, operands_to_time(problem, device, options.seed),
+                                                  options.rotation_bytes, options.max_copies);
     return;
   }
   if (!device.info().simulated) options.reference_on_device = can_compile(compiler, device.info().target);
@@ -120,10 +125,9 @@ Rig::Rig(Device& device, Compiler& compiler, const Problem& problem)
 Rig::Rig(Device& device, const MoeProblem& layer)
     : device_(device), samples_(is_sampled(products_of(layer).up, device)), grouped_(true), stream_(device) {
   const auto [up, down] = products_of(layer);
-  const Target& target = device.info().target;
   const WorkloadOptions options = rotation_of(up, device.info());
-  workload_ = std::make_unique<LayerWorkload>(device, random_grouped_operands(up, target, options.seed),
-                                              random_grouped_operands(down, target, options.seed + 1),
+  workload_ = std::make_unique<LayerWorkload>(device, operands_to_time(up, device, options.seed),
+                                              random_grouped_operands(down, device.info().target, options.seed + 1),
                                               options.rotation_bytes, options.max_copies);
 }
 
@@ -206,7 +210,7 @@ double Rig::one_call_us(const Call& call) {
 
 double Rig::replayed_us(const Call& call, int calls, const TimingEffort& effort) {
   const auto graph = device_.capture(stream(), [&] {
-    for (int copy = 0; copy < calls; ++copy) call(copy);
+    for (int copy = calls - 1; copy >= 0; --copy) call(copy);  // the last call's result is checked
   });
   // The first launch uploads the graph, and brings the clocks and the caches to their steady state.
   graph->launch(stream());

@@ -46,6 +46,8 @@ class Modelled {
   Modelled& operator=(const Modelled&) = delete;
   ~Modelled() = default;
 
+  [[nodiscard]] bool is_grouped() const { return fp4jit::is_grouped(seen_); }
+
   [[nodiscard]] std::vector<double> log_errors(const Prices& prices) const {
     std::vector<double> errors(us_.size());
     for (std::size_t i = 0; i < us_.size(); ++i) errors[i] = std::log(models_[i].us(prices) / us_[i]);
@@ -136,7 +138,12 @@ Prices fit_prices(const std::vector<Contest>& contests, const Prices& start) {
   const auto first = std::bit_cast<PriceList>(start);
   const auto errors_of = [&](const std::vector<double>& values) {
     std::vector<double> errors;
-    for (const Modelled& contest : modelled) contest.add_weighted_errors(prices_of(values), errors);
+    // Grouped products have prices of their own, and no say in the others.
+    std::vector<double> for_grouped = values;
+    std::copy_n(first.begin(), offsetof(Prices, listing) / sizeof(double), for_grouped.begin());
+    for (const Modelled& contest : modelled) {
+      contest.add_weighted_errors(prices_of(contest.is_grouped() ? for_grouped : values), errors);
+    }
     for (std::size_t i = 0; i < values.size(); ++i) errors.push_back(kPriorWeight * std::log(values[i] / first.at(i)));
     return errors;
   };

@@ -4,19 +4,12 @@
 #include <cmath>
 #include <initializer_list>
 
-#include "core/problem.hpp"
+#include "core/experts.hpp"
 
 namespace fp4jit::nvidia {
 namespace {
 
 double real(std::int64_t value) { return static_cast<double>(value); }
-
-// Work that overlaps takes a little longer than its longest part.
-double overlapped(std::initializer_list<double> parts) {
-  double sum = 0;
-  for (const double part : parts) sum += part * part * part * part;
-  return std::sqrt(std::sqrt(sum));
-}
 
 // Workgroups for which a multiprocessor has the shared memory, the warps and the registers.
 double room_for(const Variant& variant, const Geometry& geometry, const Engine& engine) {
@@ -29,6 +22,12 @@ double room_for(const Variant& variant, const Geometry& geometry, const Engine& 
 
 }  // namespace
 
+double overlapped(std::initializer_list<double> parts) {
+  double sum = 0;
+  for (const double part : parts) sum += part * part * part * part;
+  return std::sqrt(std::sqrt(sum));
+}
+
 CostModel::CostModel(const Variant& variant, const Engine& engine)
     : variant_(variant),
       engine_(engine),
@@ -38,6 +37,7 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
       copied_(is_copied(variant.config)),
       many_tiles_(takes_many_tiles(variant.config)),
       matrices_(expected_matrices(variant.problem)),
+      row_tiles_(real(variant.tiles_m())),
       room_(std::max(room_for(variant, geometry_, engine), 1.0)),
       turns_(real(ceil_div(geometry_.slice_steps, variant.config.waves_k))),
       jobs_(geometry_.slice_steps * variant.config.tile_m / 8.0) {
@@ -49,6 +49,9 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
     if (const int shared = shared_tiles(variant); shared != 0) sharers_ = 1 + std::max(real(sharing) / shared, 1.0);
   } else {
     tiles_ = real(ceil_div(variant.workgroups(), units));
+    // The number of sorted tiles varies with the routing, so no variant can count on a full last round.
+    if (is_grouped(problem) && !skips_sorting(problem, problem.m))
+      tiles_ = std::max(real(variant.workgroups()) / units + 0.5, 1.0);
     groups_ = many_tiles_ ? 1 : tiles_;
   }
   resident_ = std::min(room_, groups_);
@@ -58,6 +61,7 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
 }
 
 double CostModel::us(const Prices& prices) const {
+  if (is_grouped(variant_.problem)) return grouped(prices) / 1000;
   const double main_loop =
       overlapped({memory(prices), std::max(issuing(prices), multiplying(prices)), feeding(prices), waiting(prices)});
   return (launching(prices) + preparing(prices) + converting(prices) + main_loop + finishing(prices) +
@@ -131,10 +135,10 @@ double CostModel::memory(const Prices& prices) const {
   // holds copies of the other half.
   const double a_bytes = real(problem.l * problem.m * problem.k * 2);
   const double evicted = sharers_ == 0 ? 0 : std::max(1 - real(target.cache_bytes) / 2 / a_bytes, 0.0);
-  const double bytes = matrices_ * real(problem.n * problem.k) * bytes_per_value * prices.memory_share +
-                       expected_rows(problem) * real(bytes_of(problem.out_dtype, problem.l * output_columns(problem))) *
-                           prices.output_share +
-                       evicted * images * 1024 * busy_units * prices.evicted_share;
+  const double bytes =
+      real(problem.l * problem.n * problem.k) * bytes_per_value * prices.memory_share +
+      real(bytes_of(problem.out_dtype, problem.l * problem.m * output_columns(problem))) * prices.output_share +
+      evicted * images * 1024 * busy_units * prices.evicted_share;
   return std::max({bytes * 1000 / target.bytes_per_us, weights * prices.unit_kilobyte + images * prices.cached_kilobyte,
                    (weights + image_kilobytes()) * busy_units * prices.chip_kilobyte});
 }

@@ -1,6 +1,8 @@
 // A rough time for an NVIDIA variant, good for ranking alone.
 #pragma once
 
+#include <initializer_list>
+
 #include "codegen/nvidia/geometry.hpp"
 #include "codegen/nvidia/prices.hpp"
 
@@ -12,6 +14,9 @@ struct Engine {
   int feeder_warps = 0;    // 0: the math warps convert the activations themselves
   int registers = 0;       // of one thread
 };
+
+// Work that overlaps takes a little longer than its longest part.
+double overlapped(std::initializer_list<double> parts);
 
 // What a variant asks of the busiest multiprocessor and of the chip. It refers to the variant, which must outlive it.
 class CostModel {
@@ -32,6 +37,12 @@ class CostModel {
   [[nodiscard]] double finishing(const Prices& prices) const;
   [[nodiscard]] double sharing(const Prices& prices) const;
 
+  // In grouped_cost.cpp.
+  [[nodiscard]] double grouped(const Prices& prices) const;
+  [[nodiscard]] double steps_around(const Prices& prices) const;
+  [[nodiscard]] double grouped_memory(const Prices& prices) const;
+  [[nodiscard]] double grouped_work(const Prices& prices) const;
+
   [[nodiscard]] double widening(const Prices& prices) const;
   [[nodiscard]] double job(const Prices& prices) const;
   [[nodiscard]] double stall_factor(const Prices& prices) const;
@@ -45,7 +56,8 @@ class CostModel {
   bool tma_;
   bool copied_;
   bool many_tiles_;
-  double matrices_;     // of weights
+  double matrices_;  // of weights
+  double row_tiles_;
   double sharers_ = 0;  // of a tile that stream-K deals out
   double groups_;       // the workgroups of the busiest multiprocessor
   double resident_;     // of those, at a time

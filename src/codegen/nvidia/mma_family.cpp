@@ -75,6 +75,8 @@ class MmaFamily final : public NvidiaFamily {
   }
 
   [[nodiscard]] std::vector<Config> propose(const Problem& problem, const Target& target) const override {
+    // With experts of this many rows wgmma has always won by far, and a search has time for few of such long calls.
+    if (is_grouped(problem) && target.features.wgmma && rows_of_one_matrix(problem) > kMaxTileM) return {};
     std::vector<Config> configs;
     const std::int64_t steps = ceil_div(problem.k, kStepK);
     Config config{.family = std::string(name())};

@@ -77,6 +77,41 @@ struct Prices {
   double shared_fragment = 26;
   double late_sharer = 223;  // where more than two workgroups share a tile
   double late_fragment = 0.855;
+
+  // Grouped products. They take the prices above as they are, and a fit to them changes only these.
+  double listing = 1676;
+  double listed_slot = 0.265;
+  double summing = 1853;
+  double summed_share = 0.564;  // of the time that the sum's bytes take at the card's best rate
+  double expert_weights_share = 1.13;
+  double reread_weights_share = 0.138;  // for an expert's further tiles
+  double expert_input_share = 0.94;
+  double expert_output_share = 0.877;
+  double starving_kilobytes = 1.5;  // over those in flight on a multiprocessor, the share by which memory is slower
+  double flooding_share = 0.0393;   // more, for each 100 of them
+  double expert_unit_share = 1.23;  // of the time that one multiprocessor takes to load its operands
+  double mma_issue_share = 0.996;
+  double wgmma_issue_share = 0.897;
+  double multiply_share = 1.03;
+  double few_warps_share = 0.0916;  // more, over the warps of a scheduler
+  double image_energy = 1.63;       // a kilobyte of activations, which a chip at its power limit pays for in time
+  double finishing_share = 2.71;
+  double converting_share = 1;
+  double feeding_share = 1.51;
+  double stored_rows = 9.09;  // a fragment of 8 tokens that exist
+  double staged_rows = 21.1;  // more, where shared memory applies the activation
+  double listed_warp = 9.85;  // starts a tile
+  double listed_group = 14;
+  double idle_group = 81;
+  double tile_latency = 845;
+  double next_tile_latency = 1322;
+  double step_latency = 683;
+  double images_share = 0.818;  // of the waits of a dense product
+  double exposed_tile = 1.19;   // of a tile's latency, over the workgroups that hide each other's
+  double exposed_next_tile = 0.175;
+  double last_round_share = 0.0857;  // of a round, for which the chip is part empty
+  double late_overlap_listed = 125;
+  double no_overlap_listed = 863;
 };
 
 }  // namespace fp4jit::nvidia
