@@ -19,15 +19,18 @@ extern "C" __global__ __launch_bounds__(kSumThreads) void fp4jit_sum(KERNEL_PARA
   const KernelArguments args = KERNEL_ARGUMENTS;
   const ExpertArguments& experts = experts_of(args);
   const u64 index = u64{group_x()} * kSumThreads + thread_id();
-  const u32 token = index / kPieces;
+  const bool exists = index / kPieces < args.rows;
+  const u32 token = exists ? index / kPieces : 0;
   const u32 piece = index % kPieces;
-  begin_small_step();
-  if (token >= args.rows) return;
 
+  // This step starts only once the product has waited, so all but the product's outputs can be read at once.
   float weights[kTopK];
   values_at(experts.slot_weights, experts.slot_weight_dtype, [&](int j) { return token * kTopK + j; }, weights);
   int own_rows[kTopK];
   rows_of_token(args, token, own_rows);
+  begin_small_step();
+  if (!exists) return;
+
   // Without a branch, all loads are under way at once. The first row may hold anything.
   Piece terms[kTopK];
   UNROLL for (int j = 0; j < kTopK; ++j) {

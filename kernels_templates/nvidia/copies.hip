@@ -22,14 +22,19 @@ DEVICE void copy_codes_or_zero(u8* destination, const u8* source, int k) {
       copy_or_zero<kBytes>(destination + byte, source + byte, k + 2 * byte);
 }
 
-// The narrowest copy is an aligned word. This takes the one whose first `bytes` end with the wanted scales,
-// and reads no further where a matrix can end in mid-word.
-template <Layout kLayout, int kColumns>
+// The narrowest copy is an aligned word. This takes the one whose first `bytes` end with the wanted scales, and reads
+// no further where a row can end in mid-word. kRows is 0 if it is not known. compute-sanitizer counts the whole word of
+// such a copy, so where the matrix can end there too, ordinary loads take its place.
+template <Layout kLayout, int kColumns, int kRows = 0>
 DEVICE void copy_scale_word_or_zero(u8* destination, const u8* word, u32 bytes, int k) {
-  if (kLayout == Layout::plain && kColumns % 4 != 0 && within_k(k)) {
+  if (kLayout != Layout::plain || kColumns % 4 == 0 || !within_k(k)) {
+    copy_or_zero<4>(destination, word, k);
+  } else if constexpr (kRows != 0 && kRows % 4 * kColumns % 4 == 0) {
     copy_part_of_word_async(destination, word, bytes);
   } else {
-    copy_or_zero<4>(destination, word, k);
+    u32 bits = 0;
+    UNROLL for (u32 i = 0; i < 4; ++i) bits |= (i < bytes ? word[i] : 0) << 8 * i;
+    at<u32>(destination) = bits;
   }
 }
 

@@ -1,6 +1,6 @@
 // The family `mma`, for few tokens and for every NVIDIA chip from sm_80; with kTileM = 1 it is the GEMV.
 // All warps convert kTileK values of each token once. Then each streams its own weights past them with mma.sync,
-// and meets no barrier until the next kTileK values or the end.
+// and meets no barrier until the next kTileK values or the end. The generator adds kGroupsPerUnit.
 #include "nvidia/activations.hip"
 #include "nvidia/overlap.hip"
 
@@ -101,7 +101,8 @@ DEVICE void multiply_step(const LaneWeights (&weights)[kRowGroups], const TokenR
   }
 }
 
-extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, 1) fp4jit_multiply(KERNEL_PARAMETERS) {
+extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, kGroupsPerUnit)
+    fp4jit_multiply(KERNEL_PARAMETERS) {
   u8* const shared = dynamic_shared_memory();
   const KernelArguments args = KERNEL_ARGUMENTS;
   before_scheduling(args);

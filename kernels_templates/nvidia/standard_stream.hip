@@ -139,7 +139,8 @@ class WeightStream {
         copy_or_zero<8>(destination, scales_[group][copy], k);
       } else {
         const u32 bytes = misalignment(scale_read_[group][copy], 4) + 1 + kColumnsAdjacent;
-        copy_scale_word_or_zero<kWeightScaleLayout, kWeightScaleColumns>(destination, scales_[group][copy], bytes, k);
+        copy_scale_word_or_zero<kWeightScaleLayout, kWeightScaleColumns, kCompiledN>(destination, scales_[group][copy],
+                                                                                     bytes, k);
       }
     }
   }

@@ -53,6 +53,22 @@ std::int64_t expected_row_tiles(const Problem& problem, int tile_rows) {
   return std::max(std::llround(tiles * real(problem.experts)), 1LL);
 }
 
+double expected_rounds(const Problem& problem, int tile_rows, double share_of_round) {
+  const double tiles = real(expected_row_tiles(problem, tile_rows));
+  const double rounds = tiles * share_of_round;
+  if (!is_grouped(problem) || tile_rows == 1 || skips_sorting(problem, problem.m)) return std::ceil(rounds);
+  // Each expert has one tile more or not. More rows for one are fewer for the others, which halves the variance.
+  const double more = std::fmod(tiles / real(problem.experts), 1.0);
+  const double deviation = share_of_round * std::sqrt(real(problem.experts) * more * (1 - more) / 2);
+  if (deviation > 0.5) return rounds + 0.5;
+  const double certain = std::max(std::floor(rounds) - 1, 1.0);
+  double mean = certain;
+  for (int further = 0; further < 4; ++further) {
+    mean += std::erfc((certain + further + 1e-6 - rounds) / (std::numbers::sqrt2 * deviation + 1e-9)) / 2;
+  }
+  return mean;
+}
+
 double expected_matrices(const Problem& problem) {
   return is_grouped(problem) ? real(problem.experts) * Share(problem).chance_of_any() : real(problem.l);
 }

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <initializer_list>
 
-#include "core/experts.hpp"
+#include "core/problem.hpp"
 
 namespace fp4jit::nvidia {
 namespace {
@@ -49,9 +49,8 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
     if (const int shared = shared_tiles(variant); shared != 0) sharers_ = 1 + std::max(real(sharing) / shared, 1.0);
   } else {
     tiles_ = real(ceil_div(variant.workgroups(), units));
-    // The number of sorted tiles varies with the routing, so no variant can count on a full last round.
-    if (is_grouped(problem) && !skips_sorting(problem, problem.m))
-      tiles_ = std::max(real(variant.workgroups()) / units + 0.5, 1.0);
+    if (is_grouped(problem))
+      tiles_ = expected_rounds(problem, config.tile_m, real(variant.tiles_n() * config.split_k) / units);
     groups_ = many_tiles_ ? 1 : tiles_;
   }
   resident_ = std::min(room_, groups_);

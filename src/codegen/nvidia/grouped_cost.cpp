@@ -29,7 +29,7 @@ double CostModel::grouped(const Prices& prices) const {
   const double exposed =
       (rounds - 1) * latency * (many_tiles_ ? prices.exposed_next_tile : prices.exposed_tile) / resident_;
   const double last_round = rounds > 1 ? main_loop / rounds * prices.last_round_share : 0;
-  return steps_around(prices) + main_loop + exposed + last_round;
+  return steps_around(prices) + main_loop + exposed + rounds * refills * prices.exposed_step / resident_ + last_round;
 }
 
 double CostModel::steps_around(const Prices& prices) const {
@@ -70,7 +70,9 @@ double CostModel::grouped_work(const Prices& prices) const {
   const double starts = tiles_ * (config.waves() * prices.listed_warp + (many_tiles_ ? 0 : prices.listed_group));
   const double idle_tiles = std::max(real(most_row_tiles(problem, problem.m, config.tile_m)) - row_tiles_, 0.0);
   const double idle = many_tiles_ ? 0 : idle_tiles * real(variant_.tiles_n() * config.split_k) / target.compute_units;
-  return main_loop + image_kilobytes() * prices.image_energy + converting(prices) * prices.converting_share +
+  const double energy = image_kilobytes() * prices.image_energy +
+                        tiles_ * config.tile_n / 16 * geometry_.slice_steps * prices.widening_energy;
+  return main_loop + energy + converting(prices) * prices.converting_share +
          finishing(prices) * prices.finishing_share + stores + starts + idle * prices.idle_group;
 }
 

@@ -15,6 +15,7 @@ namespace {
 
 constexpr int kMaxTileM = 64;
 constexpr int kMaxRowGroups = 4;
+constexpr int kSpareRegisters = 8;
 
 // Accumulators, then each row group's codes, operands and addresses.
 int registers_needed(const Geometry& geometry) { return geometry.row_groups * (4 * geometry.token_groups + 26) + 30; }
@@ -43,6 +44,14 @@ void add_depths(Config config, const Problem& problem, const Target& target, std
     }
     configs.push_back(config);
   }
+}
+
+// A grouped product's workgroups hide each other's starts, so there the compiler must leave room for several.
+int groups_per_unit(const Variant& variant) {
+  if (!is_grouped(variant.problem)) return 1;
+  const std::int64_t warps = 4 * (512 / round_up(registers_needed(Geometry(variant)) + kSpareRegisters, 8));
+  const std::int64_t by_memory = variant.target.shared_bytes / Geometry(variant).shared_bytes;
+  return static_cast<int>(std::clamp<std::int64_t>(std::min(warps / variant.config.waves(), by_memory), 1, 16));
 }
 
 class MmaFamily final : public NvidiaFamily {
@@ -104,14 +113,15 @@ class MmaFamily final : public NvidiaFamily {
   }
 
   [[nodiscard]] CostModel cost_model(const Variant& variant) const override {
-    return {variant, {.registers = registers_needed(Geometry(variant))}};
+    return {variant,
+            {.registers = registers_needed(Geometry(variant)) + (is_grouped(variant.problem) ? kSpareRegisters : 0)}};
   }
 
   [[nodiscard]] Program program(const Variant& variant) const override { return product_program(variant, 0); }
 
   void emit(const Variant& variant, SourceBuilder& source) const override {
     emit_geometry(variant, source);
-    source.include("nvidia/mma.hip");
+    source.constant("kGroupsPerUnit", groups_per_unit(variant)).include("nvidia/mma.hip");
   }
 };
 

@@ -79,39 +79,42 @@ struct Prices {
   double late_fragment = 0.855;
 
   // Grouped products. They take the prices above as they are, and a fit to them changes only these.
-  double listing = 1676;
-  double listed_slot = 0.265;
-  double summing = 1853;
-  double summed_share = 0.564;  // of the time that the sum's bytes take at the card's best rate
-  double expert_weights_share = 1.13;
-  double reread_weights_share = 0.138;  // for an expert's further tiles
-  double expert_input_share = 0.94;
-  double expert_output_share = 0.877;
-  double starving_kilobytes = 1.5;  // over those in flight on a multiprocessor, the share by which memory is slower
-  double flooding_share = 0.0393;   // more, for each 100 of them
-  double expert_unit_share = 1.23;  // of the time that one multiprocessor takes to load its operands
-  double mma_issue_share = 0.996;
-  double wgmma_issue_share = 0.897;
-  double multiply_share = 1.03;
-  double few_warps_share = 0.0916;  // more, over the warps of a scheduler
-  double image_energy = 1.63;       // a kilobyte of activations, which a chip at its power limit pays for in time
-  double finishing_share = 2.71;
-  double converting_share = 1;
-  double feeding_share = 1.51;
-  double stored_rows = 9.09;  // a fragment of 8 tokens that exist
-  double staged_rows = 21.1;  // more, where shared memory applies the activation
-  double listed_warp = 9.85;  // starts a tile
-  double listed_group = 14;
-  double idle_group = 81;
-  double tile_latency = 845;
-  double next_tile_latency = 1322;
-  double step_latency = 683;
-  double images_share = 0.818;  // of the waits of a dense product
-  double exposed_tile = 1.19;   // of a tile's latency, over the workgroups that hide each other's
-  double exposed_next_tile = 0.175;
-  double last_round_share = 0.0857;  // of a round, for which the chip is part empty
-  double late_overlap_listed = 125;
-  double no_overlap_listed = 863;
+  double listing = 1320;
+  double listed_slot = 1.39;
+  double summing = 2112;
+  double summed_share = 0.273;  // of the time that the sum's bytes take at the card's best rate
+  double expert_weights_share = 1.04;
+  double reread_weights_share = 0.108;  // for an expert's further tiles
+  double expert_input_share = 0.761;
+  double expert_output_share = 0.662;
+  double starving_kilobytes = 1.2;  // over those in flight on a multiprocessor, the share by which memory is slower
+  double flooding_share = 0.0709;   // more, for each 100 of them
+  double expert_unit_share = 1.02;  // of the time that one multiprocessor takes to load its operands
+  double mma_issue_share = 1.07;
+  double wgmma_issue_share = 0.997;
+  double multiply_share = 0.822;
+  double few_warps_share = 0.128;  // more, over the warps of a scheduler
+  double image_energy = 5.69;      // a kilobyte of activations, which a chip at its power limit pays for in time
+  double widening_energy = 1.59;   // likewise for a fragment of weights
+  double finishing_share = 2.26;
+  double converting_share = 0.621;
+  double feeding_share = 1.75;
+  double stored_rows = 13.5;  // a fragment of 8 tokens that exist
+  double staged_rows = 15.7;  // more, where shared memory applies the activation
+  double listed_warp = 3.93;  // starts a tile
+  double listed_group = 8.08;
+  double idle_group = 82.3;
+  double tile_latency = 572;
+  double next_tile_latency = 1324;
+  double step_latency = 266;
+  double images_share = 0.848;  // of the waits of a dense product
+  double exposed_tile = 1.25;   // of a tile's latency, over the workgroups that hide each other's
+  double exposed_next_tile = 0.15;
+  double exposed_step = 0.0779;
+
+  double last_round_share = 0.0623;  // of a round, for which the chip is part empty
+  double late_overlap_listed = 112;
+  double no_overlap_listed = 847;
 };
 
 }  // namespace fp4jit::nvidia
