@@ -4,7 +4,6 @@
 #include <functional>
 #include <limits>
 #include <numeric>
-#include <utility>
 
 #include "core/tensors.hpp"
 
@@ -14,10 +13,12 @@ ScaleFit fit_of_shuffled_scales(const Fp4Shape& shape, std::span<const std::int6
                                 std::span<const std::int64_t> sizes) {
   if (shape.rows == 0) return ScaleFit::fits;
   const std::int64_t total = std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies<>());
-  if (is_stacked(shape.scale_layout) && shape.l > 1) {
-    Fp4Shape whole = shape;
-    whole.rows *= std::exchange(whole.l, 1);
-    return fit_of_shuffled_scales(whole, {}, sizes);
+  if (is_stacked(shape.scale_layout)) {
+    // Further rows would be those of other experts, and nothing says which of them the codes are.
+    const std::int64_t rows = shape.rows * shape.l;
+    const bool fits = total >= scale_bytes_read(shape.scale_layout, rows, blocks_per_row(shape)) &&
+                      total <= scale_bytes(shape.scale_layout, rows, blocks_per_row(shape));
+    return fits ? ScaleFit::fits : ScaleFit::wrong_size;
   }
   const ScaleGrid grid = padded_scale_grid(shape.scale_layout, shape.rows, blocks_per_row(shape));
   const std::int64_t padded = grid.rows * grid.columns;

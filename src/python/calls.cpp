@@ -127,6 +127,7 @@ void bind_products(nb::module_& module) {
   module.def("moe", moe, any, any, any, any, any, any, any, any, any, any);
   module.def("warm_up_moe", warm_up_moe, any, any, any, any, any);
   module.def("explain_moe", explain_moe, any, any, any, any, any);
+  module.def("check_activation", [](nb::handle name) { read_layer_activation(name); }, any);
   module.def("moe_workspace_bytes", moe_workspace_bytes, any, any, any, any, any);
   module.def("check_experts", [](nb::handle experts) { const Experts checked(experts); }, any);
   nb::class_<PreparedPlan>(module, "Plan")

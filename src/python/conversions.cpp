@@ -169,6 +169,7 @@ void bind_conversions(nb::module_& module) {
   module.def("fp4_shape", fp4_shape, any);
   module.def("default_global_scale", default_global_scale);
   module.def("block_size", [](nb::handle format) { return block_size(read_name<Format>(format, "", "format")); });
+
   module.def("format_of", [](nb::handle op) { return name_of(format_of(read_name<Op>(op, "", "op"))); });
 }
 

@@ -10,6 +10,8 @@ namespace {
 // Absent for a number. One value that kernels could not read, such as a CPU tensor's in a call on a GPU, is a number.
 Tensor tensor_of(nb::handle factor, const char* name, const Tensor& first) {
   if (PyFloat_Check(factor.ptr()) != 0 || !nb::hasattr(factor, "__dlpack__")) return {};
+  // NumPy's scalars are on the host, and DLPack lacks some of their types.
+  if (nb::hasattr(factor, "__array_interface__") && nb::cast<int>(factor.attr("ndim")) == 0) return {};
   Tensor tensor = read_tensor(factor, name, Access::read, Axes::any);
   if (element_count(tensor.sizes()) == 1 && (tensor.place != first.place || !is_fp32(tensor))) return {};
   require_fp32(tensor);
@@ -46,11 +48,15 @@ void read_a_global_scale(nb::handle scale, const Problem& problem, const Tensor&
   }
   if (Tensor tensor = counts ? tensor_of(scale, "a_global_scale", first) : Tensor{}) {
     if (element_count(tensor.sizes()) != 1) require_shape(tensor, {1}, "one value for all of a");
-    factors.a_global_scale_device = std::move(tensor);
+    if (tensor.place.kind != Place::host) {
+      factors.a_global_scale_device = std::move(tensor);
+      return;
+    }
+    factors.a_global_scale = *data_of<float>(tensor);  // waits for nothing, and lets the value be checked
   } else {
     factors.a_global_scale = read_number(scale, "a_global_scale");
-    factors.alpha *= factors.a_global_scale;
   }
+  factors.alpha *= factors.a_global_scale;
 }
 
 }  // namespace

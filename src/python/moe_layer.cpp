@@ -94,13 +94,19 @@ void require_apart(const MoeProblem& problem, const MoeArguments& call) {
 
 }  // namespace
 
+Activation read_layer_activation(nb::handle name) {
+  const auto activation = read_name<Activation>(name, "", "activation");
+  if (activation == Activation::none) reject("activation is none; expected silu, gpt-oss, gelu or relu2");
+  return activation;
+}
+
 Experts::Experts(nb::handle object) {
   require_experts(object);
   static const Fields fields;
   const auto field = [&](nb::handle name) { return nb::getattr(object, name); };
-  const auto activation = read_name<Activation>(field(fields.activation), "", "activation");
+  const auto activation = read_layer_activation(field(fields.activation));
   const auto gate_layout = read_name<GateLayout>(field(fields.gate_layout), "", "gate_layout");
-  if (activation == Activation::none) reject("activation is none; expected silu, gpt-oss, gelu or relu2");
+
   if (!is_gated(activation) && gate_layout != MoeProblem{}.gate_layout) {
     reject("gate_layout is {}; expected the default, since {} has no gate", name_of(gate_layout), name_of(activation));
   }
@@ -165,6 +171,9 @@ MoeProblem MoeLayer::problem(nb::handle topk) const {
 void MoeLayer::read_routing(const MoeExtras& extras) {
   ids_ = read_tensor(extras.topk_ids, "topk_ids");
   weights_ = read_tensor(extras.topk_weights, "topk_weights");
+  if (ids_.rank == 1 && x_.rank > 1) {
+    reject("topk_ids has shape {}; expected [{}, topk]", shape_text(ids_.sizes()), problem_.tokens);
+  }
   problem_.topk = ids_.sizes().back();
   for (const Tensor* tensor : {&ids_, &weights_}) {
     require_same_place(*tensor, x_);

@@ -13,6 +13,8 @@ struct ExpertOperand {
   Tensor global;
 };
 
+Activation read_layer_activation(nb::handle name);
+
 // An fp4jit.Experts, checked. Its tensors lie on one device.
 struct Experts {
   explicit Experts(nb::handle object);

@@ -59,6 +59,7 @@ TEST_CASE("bad usage and bad input exit with 2, name the cause and print no resu
       {{"explain", "--moe", "4x64x64x2", "--experts", "4", "--topk", "2"}, "TxHxI"},
       {{"explain", "--moe", "4x64x48", "--experts", "4", "--topk", "2"}, "intermediate = 48"},
       {{"explain", "--shape", "4x64x64", "--experts", "4"}, "grouping"},
+      {{"explain", "--shape", "4x64x64", "--gate-layout", "interleaved"}, "--activation"},
       {{"emit", "--moe", "4x64x32", "--experts", "4", "--topk", "2", "--arch", "gfx950"},
        "4x64x32 --grouping moe-down"},
       {{"bench", "--moe", "4x64x64", "--experts", "4", "--topk", "2", "--config", "none:tile=1x1x1"}, "UP + DOWN"},

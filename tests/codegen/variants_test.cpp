@@ -23,6 +23,31 @@ Problem random_problem(Random& random, const Target& target) {
   problem.a_scale_layout = static_cast<Layout>(below(3));
   return resolve_layouts(problem, &target);
 }
+// The smallest sizes are the hard ones, since few tiles fit them.
+Problem with_random_epilogue_and_experts(Problem problem, Random& random, const Target& target) {
+  const auto any_magnitude = [&](int bits) { return random.between(1, 1 << random.between(0, bits)); };
+  problem.l = 1;
+  problem.m = any_magnitude(13);
+  problem.grouping = static_cast<Grouping>(random.between(0, 4));
+  const bool plain = problem.grouping == Grouping::moe_down || (!is_routed(problem) && random.one_in(4));
+  problem.activation = plain ? Activation::none : static_cast<Activation>(random.between(1, 4));
+  if (is_gated(problem.activation)) problem.gate_layout = static_cast<GateLayout>(random.between(0, 2));
+  const int block = block_size(format_of(problem.op));
+  problem.n = std::int64_t{is_routed(problem) ? block : 16} * (is_gated(problem.activation) ? 2 : 1) * any_magnitude(6);
+  problem.k = std::int64_t{block} * any_magnitude(7);
+  problem.b_layout = random.one_in(2) ? Layout::native : Layout::plain;
+  problem.b_scale_layout = static_cast<Layout>(random.between(0, 3));
+  if (is_grouped(problem)) {
+    problem.experts = any_magnitude(10);
+    problem.a_scale_layout = Layout::plain;
+    if (random.one_in(3)) problem.b_scale_layout = Layout::aiter_stacked;
+  }
+  if (is_routed(problem)) {
+    problem.topk = any_magnitude(4);
+    problem.a_dtype = problem.out_dtype = random.one_in(2) ? DType::bf16 : DType::fp16;
+  }
+  return resolve_layouts(problem, &target);
+}
 
 }  // namespace
 
@@ -36,6 +61,17 @@ TEST_CASE("Every valid problem has a legal variant on every chip") {
     INFO(describe(problem) << " on " << target.arch << ": " << to_string(config));
     CHECK(why_illegal(problem, config, target).value_or("legal") == "legal");
     CHECK(parse_config(to_string(config)) == config);
+  }
+}
+
+TEST_CASE("Every valid activated or grouped problem has a legal variant on every chip") {
+  const Target target = target_for(GENERATE("gfx950", "sm_80", "sm_90"));
+  Random random(target.version);
+  for (int sample = 0; sample < 1000; ++sample) {
+    const Problem problem = with_random_epilogue_and_experts(random_problem(random, target), random, target);
+    INFO(describe(problem) << " on " << target.arch);
+    validate(problem);
+    CHECK(why_illegal(problem, heuristic_config(problem, target), target).value_or("legal") == "legal");
   }
 }
 

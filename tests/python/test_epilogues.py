@@ -46,6 +46,15 @@ def test_an_activated_product_is_tuned_under_an_op_of_its_own(random, device, a,
         fp4jit.configure(databases=[])
 
 
+@pytest.mark.parametrize("two", [np.array(2, np.float32), np.array(2, np.longdouble)], ids=lambda two: two.dtype.name)
+def test_numpy_scalars_are_numbers_beside_tensors(random, device, a, two):
+    weights = Fp4Tensor(*on(device, *small_fp4(random, (N, K), "nvfp4")), format="nvfp4")
+    want = fp4jit.gemm(a, weights, alpha=2.0, a_global_scale=2.0)
+    tensor = torch.tensor(2.0, device=device)
+    assert torch.equal(fp4jit.gemm(a, weights, alpha=two, a_global_scale=tensor), want)
+    assert torch.equal(fp4jit.gemm(a, weights, alpha=tensor, a_global_scale=two), want)
+
+
 @pytest.mark.parametrize("scale_shape", [None, (), (1,)], ids=str)
 @pytest.mark.parametrize("alpha_shape", [None, (), (1, 1), (N,), (1, N)], ids=str)
 def test_alpha_and_the_global_scale_of_a_as_numbers_and_tensors(random, device, a, alpha_shape, scale_shape):

@@ -83,6 +83,11 @@ def test_a_state_of_version_1_opens_into_the_buffers_that_graphs_know(random, de
     assert_close(host(module(*inputs)), wanted(layer, inputs))
 
 
+def test_an_unknown_activation_is_refused_at_once():
+    with pytest.raises(ValueError, match="unknown activation 'swish'"):
+        MoE(E, H, INNER, activation="swish")
+
+
 def test_a_state_that_does_not_fit_is_refused(random, device):
     layer = random_layer(random, E, H, INNER)
     with pytest.raises(ValueError, match="version 2.*upgrade"):

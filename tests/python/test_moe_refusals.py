@@ -77,6 +77,10 @@ WRONG_VALUES = {
     r"w13.scales has shape \[256, 8\]; expected \[3, 256, 8\].* aiter-stacked": lambda: having(
         w13=replace(EXPERTS.w13, scales=ones(256, 8, dtype=np.uint8), scale_layout="aiter")
     ),
+    r"w13.scales has shape \[512, 8\]; expected \[256, 8\] for all the rows": lambda: having(
+        w13=replace(EXPERTS.w13, scales=ones(512, 8, dtype=np.uint8), scale_layout="aiter-stacked")
+    ),
+    r"topk_ids has shape \[4\]; expected \[4, topk\]": lambda: moe(ids=IDS[:, 0]),
     r"w13_bias has shape \[64\]; expected \[3, 64\]": lambda: having(w13_bias=ones(64)),
     r"w13_global has shape \[3\]; expected \[3, 2\]": lambda: having(w13_global=ones(3)),
     "x_global is given; expected None, since mxfp4": lambda: having(x_global=ones(1)),
@@ -108,9 +112,7 @@ WRONG_VALUES = {
     "out overlaps offsets; expected": lambda: grouped(offsets=INSIDE[:3].view(np.int32), out=MEMORY[:, :64]),
     r"alpha has shape \[4\]; expected \[64\]": lambda: gemm(X, B, alpha=ones(4)),
     "out overlaps alpha; expected": lambda: gemm(X, B, alpha=INSIDE, out=MEMORY[:, :64]),
-    "out overlaps a_global_scale; expected": lambda: gemm(
-        X, fp4(64, 128, format="nvfp4"), a_global_scale=INSIDE[:1], out=MEMORY[:, :64]
-    ),
+    "must be a positive normal number": lambda: gemm(X, fp4(64, 128, format="nvfp4"), a_global_scale=0 * ones(1)),
     r"a_global_scale has shape \[4\]; expected \[1\]": lambda: gemm(
         X, fp4(64, 128, format="nvfp4"), a_global_scale=ones(4)
     ),

@@ -107,6 +107,11 @@ Work read_work(const ProblemFlags& flags, const Target& target) {
   if (work.size() == 0) {
     reject("no problem is given; use --shape MxNxK, --shapes FILE, --model config.json or --moe TxHxI");
   }
+  const auto gated = [](const auto& problem) { return is_gated(problem.activation); };
+  if (flags.fields.over({}).gate_layout != Problem{}.gate_layout && std::ranges::none_of(work.problems, gated) &&
+      std::ranges::none_of(work.layers, gated)) {
+    reject("--gate-layout means nothing without a gated --activation, such as silu");
+  }
   return work;
 }
 

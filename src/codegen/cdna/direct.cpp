@@ -59,8 +59,10 @@ class Direct final : public CdnaFamily {
   }
 
   [[nodiscard]] std::vector<Config> tilings(const Problem& problem) const override {
-    constexpr std::array<std::array<int, 2>, 12> kWaves{
-        {{1, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 6}, {1, 7}, {1, 8}, {1, 12}, {1, 14}, {1, 16}, {2, 4}, {4, 1}}};
+    std::vector<std::array<int, 2>> waves{{1, 1}, {1, 2},  {1, 3},  {1, 4},  {1, 6}, {1, 7},
+                                          {1, 8}, {1, 12}, {1, 14}, {1, 16}, {2, 4}, {4, 1}};
+    // There a wave cannot hold both a gate's fragment and its partner's, however small N and K are.
+    if (breaks_scale_tiles(problem)) waves.push_back({2, 1});
     std::vector<Config> configs;
     const std::int64_t rows = rows_of_one_matrix(problem);
     for (const int tile_m : {4, 6, 8, 16, 32, 64}) {
@@ -69,7 +71,7 @@ class Direct final : public CdnaFamily {
       if (tile_m < kFragmentRows && !spreads) continue;
       if (tile_m >= 2 * round_up(rows, kFragmentRows)) break;
       for (const int wave_n : {16, 32, 48, 64, 80, 96, 112, 128}) {
-        for (const auto& [waves_n, waves_k] : kWaves) {
+        for (const auto& [waves_n, waves_k] : waves) {
           for (const int steps : {1, 2}) {
             const int tile_k = waves_k * steps * kStepK;
             if (tile_k > round_up(problem.k, kStepK) || wave_n * waves_n >= 2 * round_up(problem.n, kFragmentRows))
