@@ -18,6 +18,7 @@ struct ValueImage {
   static constexpr int kCells = Side::kRows * kRowCells;
   static constexpr int kLastColumn = Side::bytes_of(kK) - kCopiedBytes;
   static constexpr bool kStrided = Side::kValueLayout == Layout::plain;
+  static constexpr int kBytesBeforeFirstRow = 0;
 
   CONSTEXPR u32 global_offset(u32 byte) { return Side::value_offset(byte); }
   DEVICE int first_column(int round_k) { return Side::bytes_of(round_k); }
@@ -54,7 +55,9 @@ struct ScaleImage {
   static constexpr u32 kRowCells = kColumns / kCopiedBytes;
   static constexpr int kCells = Side::kPacked ? Side::kRows * kRowCells : 0;
   static constexpr int kLastColumn = round_up(Side::kScaleColumns, kUnitColumns) - (kAiter ? 5 : kCopiedBytes);
-  static constexpr bool kStrided = false;
+  static constexpr bool kStrided =
+      false;  // A blocked tile interleaves its rows, so a later row may lie before the first.
+  static constexpr int kBytesBeforeFirstRow = Side::kScaleLayout == Layout::blocked ? 128 * 4 : 0;
 
   CONSTEXPR u32 global_offset(u32 column) { return Side::scale_offset(column); }
   DEVICE int first_column(int round_k) { return static_cast<u32>(round_k) / (Side::kBlockK * kColumns) * kColumns; }
@@ -85,7 +88,8 @@ class Copier {
   static constexpr int kBytes = kCopies * kThreads * Image::kCellBytes;
 
   METHOD Copier(const KernelArguments& args, const Tile& tile)
-      : base_(Image::origin(Side::kGathered ? Row{tile.inputs.a, tile.inputs.a_scale} : Side::row(args, tile, 0))) {
+      : base_(Image::origin(Side::kGathered ? Row{tile.inputs.a, tile.inputs.a_scale} : Side::row(args, tile, 0)) -
+              Image::kBytesBeforeFirstRow) {
     UNROLL for (int copy = 0; copy < kCopies; ++copy) {
       const Place place = own_place(copy);
       const int row = Image::kCells % kThreads == 0 ? place.row : lesser(place.row, Side::kRows - 1);

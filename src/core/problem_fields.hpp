@@ -211,6 +211,8 @@ class GivenFields {
     return given_[index_of(&field.of(values_))];
   }
 
+  [[nodiscard]] bool empty() const { return given_.none(); }
+
   // The problem, with the given fields in place of its own.
   [[nodiscard]] Problem over(Problem problem) const;
 

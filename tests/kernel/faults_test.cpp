@@ -53,6 +53,17 @@ TEST_CASE("N may be small or odd", "[faults][mxfp4]") {
   check_cases(cases.list);
 }
 
+TEST_CASE("A tile may start anywhere in a tile of blocked scales", "[faults][mxfp4-packed]") {
+  const Problem problem{Op::mxfp4,      100, 160, 512, 1, DType::fp4, DType::fp32, Layout::plain, Layout::blocked,
+                        Layout::blocked};
+  Cases cases;
+  cases.add_each_family({.problem = problem});
+  for (const char* text : {"tiled:tile=32x48x256,waves=1x1x2,stages=2", "tiled:tile=48x64x256,waves=1x1x2,stages=2"}) {
+    if (target().arch == "gfx950") cases.list.push_back({.problem = problem, .config = parse_config(text)});
+  }
+  check_cases(cases.list);
+}
+
 TEST_CASE("Scale padding does not reach the result", "[faults][mxfp4-packed][nvfp4]") {
   Cases cases;
   cases.add_each_family(

@@ -109,15 +109,15 @@ void check_strides(const MoeProblem& problem, const LayerOperands& operands, con
 }
 
 TEST_CASE("An id of -1, or of another rank, indexes no local weights", "[faults][experts]") {
-  std::vector<Edit> ranks;
+  std::vector<Edit> ranks(4);
   for (int rank = 0; rank < 4; ++rank) {
-    ranks.emplace_back([rank](GroupedOperands& up, GroupedOperands& down) {
+    ranks[rank] = [rank](GroupedOperands& up, GroupedOperands& down) {
       for (int id = 0; id < 16; ++id) up.expert_map.push_back(id / 4 == rank ? id % 4 : -1);
       // No id names a rank's last expert, to which -1 would wrap.
       up.ids = {0, 5, -1, 16, 10, 14, 16, -1, 1, 2, 4, 13, 8, 9, 6, 12};
       spoil_expert(up, 3);
       spoil_expert(down, 3);
-    });
+    };
   }
   check_each_family({.tokens = 8, .hidden = 96, .intermediate = 64, .experts = 4, .topk = 2}, ranks);
 }

@@ -158,5 +158,5 @@ def test_the_example(tmp_path):
 
 
 def test_the_example_of_a_layer():
-    example = os.path.join(os.path.dirname(__file__), "../../docs/examples/moe.py")
+    example = os.path.join(os.path.dirname(__file__), "../../docs/examples/experts.py")
     assert "the layer is right" in subprocess.check_output([sys.executable, example], text=True)

@@ -96,6 +96,15 @@ TEST_CASE("miss logs, databases and tables of trials give back their products un
   }
 }
 
+TEST_CASE("records of one size that differ in a field are all read") {
+  std::string log;
+  for (const char* experts : {"32", "128"}) {
+    log += R"({"op": "mxfp4/offsets", "m": 1, "n": 32, "k": 64, "schema_version": 1, "experts": )";
+    log += std::string(experts) + "}\n";
+  }
+  CHECK(problems_in(log).size() == 2);
+}
+
 TEST_CASE("the suffix of an op gives the grouping, and must agree with the other fields") {
   const std::string header = "op,m,n,k,experts,grouping,activation\n";
   CHECK(problems_in(header + "MXFP4/Offsets,4,32,64,3,,\n").at(0).grouping == Grouping::offsets);

@@ -126,8 +126,8 @@ class LineReader {
         if (other_products_++ == 0) first_other_product_ = origin();
       } else if (record.state == LogRecord::State::whole ||
                  (record.state == LogRecord::State::ends_at_size && extract_)) {
-        // Each rank of a server logs each shape, whereas the miss log has no repeats.
-        if (shape.generated || logged_.insert({shape.m, shape.n, shape.k, shape.l}).second)
+        // Each rank of a server logs each shape. Records that say more than sizes may differ in the rest.
+        if (!shape.fields.empty() || logged_.insert({shape.m, shape.n, shape.k, shape.l}).second)
           add(std::move(record.shape));
       } else {
         skip(fmt::format("'{}': {}", excerpt(record.text), record.fault.empty() ? "it is cut short" : record.fault));

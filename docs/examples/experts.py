@@ -1,6 +1,6 @@
 """Runs a small mixture-of-experts layer with MXFP4 weights, and checks it against NumPy.
 
-    python moe.py
+    python experts.py
 
 NumPy arrays run on the gfx950 simulator. With PyTorch tensors on a GPU, the same calls run there.
 """
