@@ -139,7 +139,8 @@ nb::list list_of(Sizes sizes) {
 }
 
 Tensor empty_like(const Tensor& like, Sizes shape, std::string_view dtype, const char* name) {
-  return read_tensor(frameworks().attr("empty")(like.source, list_of(shape), nb::str(dtype.data(), dtype.size())), name,
+  static const nb::handle empty = interned("empty");
+  return read_tensor(frameworks().attr(empty)(like.source, list_of(shape), nb::str(dtype.data(), dtype.size())), name,
                      Access::write);
 }
 

@@ -39,6 +39,13 @@ def addressable(x: torch.Tensor) -> torch.Tensor:
     return x if x.data_ptr() % _ALIGNMENT == 0 else x.clone()
 
 
+def _weights(codes: torch.Tensor, scales: torch.Tensor, format: str, layout: str, scale_layout: str) -> Fp4Tensor:
+    """An Fp4Tensor, in half the time that a frozen class's constructor would add to every call."""
+    weights = object.__new__(Fp4Tensor)
+    vars(weights).update(codes=codes, scales=scales, format=format, layout=layout, scale_layout=scale_layout)
+    return weights
+
+
 def _gemm(
     a: torch.Tensor,
     b: torch.Tensor,
@@ -64,7 +71,7 @@ def _gemm(
     if a_global_scale_tensor is not None and a_global_scale is not None:
         raise ValueError(f"a_global_scale is {a_global_scale}; expected None, since its tensor takes its place")
     format = _core.format_of(op)
-    weights = Fp4Tensor(b, b_scales, format=format, layout=b_layout, scale_layout=b_scale_layout)
+    weights = _weights(b, b_scales, format, b_layout, b_scale_layout)
     activations = (
         addressable(a) if a_scales is None else Fp4Tensor(a, a_scales, format=format, scale_layout=a_scale_layout)
     )
