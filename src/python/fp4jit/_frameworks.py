@@ -39,7 +39,7 @@ def dtype_name(dtype: object, argument: str) -> str | None:
 def empty(like: Array, shape: Sequence[int], dtype: str) -> Array:
     name = _FULL_NAMES[dtype]
     if torch := _framework(like, "torch", "Tensor"):
-                return like.new_empty(*shape, dtype=getattr(torch, name))  # PyTorch parses a list more slowly
+        return like.new_empty(*shape, dtype=getattr(torch, name))  # PyTorch parses a list more slowly
     if numpy := _framework(like, "numpy", "ndarray"):
         if name == "bfloat16":
             return numpy.empty(shape, like.dtype if like.dtype.name == name else "uint16")

@@ -70,9 +70,8 @@ class MoE(nn.Module):
             weight.scales.zero_()
             self._hold(name, weight)
         for name in _OPTIONAL_TENSORS:
-                        self.register_buffer(name, None)
+            self.register_buffer(name, None)
         _core.check_activation(activation)
-
 
     @classmethod
     def from_experts(
