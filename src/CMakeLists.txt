@@ -8,7 +8,7 @@ add_custom_command(
   COMMENT "Embedding the kernel templates")
 
 # A layer includes only the layers before it.
-set(layers base os core codegen jit device db kernel tune dispatch c)
+set(layers base os core codegen jit device db checkpoint kernel tune dispatch c)
 set(sources ${embedded})
 foreach(layer ${layers})
   file(GLOB_RECURSE layer_sources CONFIGURE_DEPENDS ${layer}/*.cpp)

@@ -28,4 +28,5 @@ NB_MODULE(_core, module) {
   fp4jit::python::bind_products(module);
   fp4jit::python::bind_tuning(module);
   fp4jit::python::bind_conversions(module);
+  fp4jit::python::bind_checkpoints(module);
 }

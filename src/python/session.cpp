@@ -81,6 +81,9 @@ void reread_databases(const std::filesystem::path& first) {
   state.options_changed();
 }
 
-void bind_session(nb::module_& module) { module.def("configure", configure); }
+void bind_session(nb::module_& module) {
+  module.def("configure", configure);
+  module.def("simulates", simulates);
+}
 
 }  // namespace fp4jit::python

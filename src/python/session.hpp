@@ -21,5 +21,6 @@ void bind_session(nb::module_& module);
 void bind_products(nb::module_& module);
 void bind_tuning(nb::module_& module);
 void bind_conversions(nb::module_& module);
+void bind_checkpoints(nb::module_& module);
 
 }  // namespace fp4jit::python

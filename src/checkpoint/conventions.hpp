@@ -1,0 +1,28 @@
+// A reader for each exporter's `quantization_config`, and what they share.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "checkpoint/quantisation.hpp"
+
+namespace fp4jit {
+
+Quantisation read_compressed_tensors(const Json& config);
+Quantisation read_modelopt(const Json& config);
+Quantisation read_quark(const Json& config);
+
+// How one operand is quantised. With neither member, it is not.
+struct Operand {
+  std::optional<Format> format;
+  std::string other;  // as in "FP8"
+};
+
+Scheme scheme_of(const Operand& weights, const Operand& activations, Rule rule = Rule::even);
+
+// For something that changes every quantised layer's meaning, as in "inputs that are rotated first".
+void put_beyond_ops(Quantisation& quantisation, const std::string& cause);
+
+inline constexpr const char* kAboutKvCache = "the config quantises the KV cache, which is the engine's work";
+
+}  // namespace fp4jit

@@ -1,0 +1,81 @@
+#include "checkpoint/name_patterns.hpp"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+
+namespace fp4jit {
+namespace {
+
+// std::regex recurses for each group, repetition and character, so these keep it within a thread's stack.
+constexpr std::size_t kLongestExpression = 2000;
+constexpr std::ptrdiff_t kMostGroups = 32;
+constexpr std::size_t kLongestName = 256;
+
+std::regex expression_of(const std::string& text) {
+  static const std::regex long_repetition(R"(\{(\d*,)?\d{3})");
+  if (text.size() > kLongestExpression || std::ranges::count(text, '(') > kMostGroups ||
+      std::regex_search(text, long_repetition)) {
+    reject("the pattern re:{} is above the limit of {} characters, {} groups or 99 repetitions; list the names",
+           excerpt(text), kLongestExpression, kMostGroups);
+  }
+  try {
+    return std::regex(text, std::regex::nosubs);
+  } catch (const std::regex_error&) {
+    reject("the pattern re:{} is no regular expression in the syntax that Python and ECMAScript share; list the names",
+           excerpt(text));
+  }
+}
+
+void check_length(std::string_view name) {
+  if (name.size() > kLongestName) reject("the name {} is above the limit of {} bytes", excerpt(name), kLongestName);
+}
+
+}  // namespace
+
+void NamePatterns::add(const std::string& entry) {
+  if (entry.starts_with("re:")) {
+    expressions_.push_back(expression_of(entry.substr(3)));
+  } else if (entry.find_first_of("*?[") != std::string::npos) {
+    shell_patterns_.push_back(entry);
+  } else {
+    names_.insert(entry);
+  }
+}
+
+bool NamePatterns::matches(std::string_view name) const {
+  check_length(name);
+  return lists(name) || matches_shell_pattern(name) || matches_expression(name);
+}
+
+bool NamePatterns::covers(std::string_view name) const {
+  check_length(name);
+  for (std::string_view owner = name; !owner.empty();) {
+    if (matches_expression(owner)) return true;
+    for (std::string_view tail = owner;; tail.remove_prefix(tail.find('.') + 1)) {
+      if (lists(tail) || matches_shell_pattern(tail)) return true;
+      if (tail.find('.') == std::string_view::npos) break;
+    }
+    const std::size_t dot = owner.rfind('.');
+    owner = owner.substr(0, dot == std::string_view::npos ? 0 : dot);
+  }
+  return false;
+}
+
+bool NamePatterns::matches_shell_pattern(std::string_view name) const {
+  const std::string text(name);
+  return std::ranges::any_of(shell_patterns_, [&](const std::string& pattern) {
+    return fnmatch(pattern.c_str(), text.c_str(), FNM_NOESCAPE) == 0;
+  });
+}
+
+bool NamePatterns::matches_expression(std::string_view name) const {
+  return std::ranges::any_of(expressions_, [&](const std::regex& expression) {
+    return std::regex_search(name.begin(), name.end(), expression, std::regex_constants::match_continuous);
+  });
+}
+
+}  // namespace fp4jit

@@ -1,0 +1,112 @@
+#include "checkpoint/quantisation.hpp"
+
+#include "base/error.hpp"
+#include "base/text.hpp"
+#include "checkpoint/conventions.hpp"
+#include "checkpoint/members.hpp"
+
+namespace fp4jit {
+namespace {
+
+Quantisation experts_alone(const char* convention, const Json& config, Op op) {
+  Quantisation result{.convention = convention, .leaves_whole_modules = true};
+  add_patterns(result.left_alone, config, {"modules_to_not_convert", "ignored_layers"});
+  Quantisation::Group& experts = result.groups.emplace_back();
+  for (const char* pattern : {"experts.*", "*.experts.*"}) experts.layers.add(pattern);
+  experts.scheme.op = op;
+  return result;
+}
+
+Quantisation read_gpt_oss(const Json& config) {
+  Quantisation result = experts_alone("gpt-oss", config, Op::mxfp4_w4a16);
+  note_unknown(result, config, "quant_method modules_to_not_convert");
+  return result;
+}
+
+// Its reference rounds activations to FP8, so 16 bits lose nothing.
+Quantisation read_deepseek_v4(const Json& config) {
+  const std::string algorithm = word_member(config, "moe_quant_algo");
+  Quantisation result = experts_alone("DeepSeek-V4", config, algorithm == "nvfp4" ? Op::nvfp4 : Op::mxfp4_w4a16);
+  if (!algorithm.empty() && algorithm != "nvfp4") put_beyond_ops(result, "experts in " + excerpt(algorithm));
+  result.otherwise.other = "FP8 weights";
+  note_unknown(result, config,
+               "quant_method activation_scheme fmt scale_fmt weight_block_size expert_dtype store_dtype "
+               "moe_quant_algo modules_to_not_convert ignored_layers");
+  return result;
+}
+
+bool has_fp4_experts(const Json& model, const Json& config) {
+  for (const std::string& type :
+       {word_member(config, "expert_dtype"), word_member(config, "store_dtype"), word_member(model, "expert_dtype")}) {
+    if (!type.empty()) return type == "fp4" || type == "mxfp4";
+  }
+  return word_member(model, "model_type").starts_with("deepseek_v4");
+}
+
+const Json& quantisation_config(const Json& model) {
+  for (const Json* owner : {&model, &object_member(model, "text_config")}) {
+    for (const char* key : {"quantization_config", "compression_config"}) {
+      if (const Json& config = object_member(*owner, key); !config.empty()) return config;
+    }
+  }
+  return model;
+}
+
+}  // namespace
+
+Scheme scheme_of(const Operand& weights, const Operand& activations, Rule rule) {
+  if (!weights.other.empty()) return {.other = weights.other + " weights"};
+  const bool mx = weights.format == Format::mxfp4;
+  if (!activations.format && activations.other.empty()) {
+    return weights.format ? Scheme{.op = mx ? Op::mxfp4_w4a16 : Op::nvfp4_w4a16} : Scheme{};
+  }
+  if (weights.format && activations.format == weights.format) {
+    return mx ? Scheme{.op = Op::mxfp4, .rule = rule} : Scheme{.op = Op::nvfp4};
+  }
+  const auto spell = [](const Operand& operand) -> std::string {
+    if (!operand.format) return operand.other.empty() ? "16-bit" : operand.other;
+    return operand.format == Format::mxfp4 ? "MXFP4" : "NVFP4";
+  };
+  return {.other = fmt::format("{} weights with {} activations", spell(weights), spell(activations))};
+}
+
+void put_beyond_ops(Quantisation& quantisation, const std::string& cause) {
+  if (quantisation.otherwise.op) quantisation.otherwise = {.other = cause};
+  for (Quantisation::Group& group : quantisation.groups) {
+    if (group.scheme.op) group.scheme = {.other = cause};
+  }
+}
+
+Scheme Quantisation::scheme(std::string_view name) const {
+  if (leaves_whole_modules ? left_alone.covers(name) : left_alone.matches(name)) return {};
+  for (const Group& group : groups) {
+    if (group.layers.lists(name)) return group.scheme;
+  }
+  for (const Group& group : groups) {
+    if (group.layers.matches(name)) return group.scheme;
+  }
+  return otherwise;
+}
+
+Quantisation read_quantisation(const Json& config) {
+  if (!config.is_object()) reject("the config is {}; expected a JSON object", excerpt(json_text(config)));
+  const Json& settings = quantisation_config(config);
+  const std::string method = word_member(settings, "quant_method");
+  const Json& producer = member(settings, "producer");
+  const bool by_modelopt = producer.is_object() && word_member(producer, "name") == "modelopt";
+  const bool has_algorithm = settings.contains("quant_algo") || member(settings, "quantization").contains("quant_algo");
+  if (method.starts_with("modelopt") || (method.empty() && (by_modelopt || has_algorithm))) {
+    return read_modelopt(settings);
+  }
+  if (method == "compressed-tensors" || method == "compressed_tensors") return read_compressed_tensors(settings);
+  if (method == "quark") return read_quark(settings);
+  if (method == "mxfp4" || method == "gpt_oss_mxfp4") return read_gpt_oss(settings);
+  if ((method == "fp8" || method == "deepseek_v4_fp8") && has_fp4_experts(config, settings)) {
+    return read_deepseek_v4(settings);
+  }
+  if (method.empty() && &settings != &config) reject("the quantisation config has no \"quant_method\"");
+  if (method.empty()) return {};
+  return {.convention = excerpt(method), .otherwise = {.other = fmt::format("the method \"{}\"", excerpt(method))}};
+}
+
+}  // namespace fp4jit
