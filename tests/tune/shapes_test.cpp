@@ -3,6 +3,7 @@
 #include "core/problem.hpp"
 #include "db/entry.hpp"
 #include "db/json.hpp"
+#include "lib/shapes/model.hpp"
 #include "lib/tuning/shard.hpp"
 #include "os/environment.hpp"
 #include "os/files.hpp"
@@ -26,7 +27,7 @@ std::string text_of(const ShapeList& list) {
 std::string shapes_in(const std::string& file) { return text_of(parse_shapes(file, "f")); }
 
 std::string layers_in(const std::string& file, std::int64_t ranks) {
-  return text_of(parse_model(file, "f", ranks, std::vector<std::int64_t>{1}));
+  return text_of(parse_model({"f", file}, {.tensor_parallel = ranks, .batch_sizes = {1}}));
 }
 
 std::string in_utf16(const std::string& ascii, bool big_endian) {

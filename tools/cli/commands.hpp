@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/shapes/model.hpp"
 #include "lib/shapes/shapes.hpp"
 
 namespace fp4jit::cli {
@@ -22,8 +23,7 @@ struct ProblemFlags {
   std::vector<std::string> shape_files;
   std::vector<std::string> layers;
   std::string model;
-  std::int64_t tensor_parallel = 1;
-  std::vector<std::int64_t> batch_sizes{1, 4, 16, 64, 256};
+  ModelOptions model_options;
   GivenFields fields;
 };
 

@@ -34,35 +34,48 @@ std::vector<Problem> problems_of(const ShapeList& list, const GivenFields& field
   return problems;
 }
 
-// A user cannot edit a layer out of a model, so one that FP4 cannot hold does not stop the others.
-std::vector<Problem> problems_of_model(const ProblemFlags& flags, const GivenFields& fields, const Target& target) {
-  if (flags.batch_sizes.empty() || std::ranges::min(flags.batch_sizes) < 0) {
-    reject("--m takes values of M, as in --m 1,16,256");
-  }
+ModelShapes read_model(const ProblemFlags& flags) {
+  const std::vector<std::int64_t>& batch_sizes = flags.model_options.batch_sizes;
+  if (batch_sizes.empty() || std::ranges::min(batch_sizes) < 0) reject("--m takes values of M, as in --m 1,16,256");
   const std::string file = model_file(flags);
-  const ShapeList list = parse_model(read_file(file, kMaxTextBytes), file, flags.tensor_parallel, flags.batch_sizes);
-  std::vector<Problem> problems;
-  std::map<std::string, std::string> refusals;  // by layer
-  for (const Shape& shape : list.shapes) {
-    try {
-      problems.push_back(make_problem(shape, fields, &target));
-    } catch (const Error& error) {
-      refusals.emplace(shape.origin, error.what());
-    }
-  }
-  if (problems.empty()) reject("{}", refusals.begin()->second);
-  for (const auto& [layer, why] : refusals) say("skipped " + why);
-  return problems;
+  const auto read_modelopt = [&] {
+    const std::string beside = modelopt_file(flags);
+    return beside.empty() ? std::nullopt : read_file_if_present(beside, kMaxTextBytes);
+  };
+  ModelShapes model =
+      parse_model({file, read_file(file, kMaxTextBytes), read_modelopt}, flags.model_options, flags.fields);
+  std::ranges::for_each(model.notes, say);
+  return model;
 }
 
-// Beside --moe, the flags that describe experts are the layers' alone.
-GivenFields fields_for_shapes(const ProblemFlags& flags) {
-  if (flags.layers.empty()) return flags.fields;
+// A user cannot edit a layer out of a model, so one that FP4 cannot hold does not stop the others.
+Work work_of_model(const ModelShapes& model, const GivenFields& fields, const GivenFields& layer_fields,
+                   const Target& target) {
+  Work work;
+  std::map<std::string, std::string> refusals;  // by layer
+  const auto add = [&](const std::vector<Shape>& shapes, auto& problems, const auto& make) {
+    for (const Shape& shape : shapes) {
+      try {
+        problems.push_back(make(shape));
+      } catch (const Error& error) {
+        refusals.emplace(shape.origin, error.what());
+      }
+    }
+  };
+  add(model.shapes, work.problems, [&](const Shape& shape) { return make_problem(shape, fields, &target); });
+  add(model.layers, work.layers, [&](const Shape& shape) { return make_layer(shape, layer_fields, &target); });
+  if (work.size() == 0) reject("{}", refusals.begin()->second);
+  for (const auto& [layer, why] : refusals) say("skipped " + why);
+  return work;
+}
+
+// Beside layers of experts, the flags that describe experts are theirs alone.
+GivenFields without_fields_of_layers(const GivenFields& given) {
   constexpr std::array<std::string_view, 4> kOfLayers{"experts", "topk", "activation", "gate_layout"};
-  const Problem values = flags.fields.over({});
+  const Problem values = given.over({});
   GivenFields fields;
   for_each_field([&](const auto& field) {
-    if (!flags.fields.has(field) || std::ranges::count(kOfLayers, field.name) != 0) return;
+    if (!given.has(field) || std::ranges::count(kOfLayers, field.name) != 0) return;
     read_setting(fields, field.name, value_text(field, values));
   });
   return fields;
@@ -86,24 +99,35 @@ std::string model_file(const ProblemFlags& flags) {
   return is_folder(path) ? path / "config.json" : path;
 }
 
+std::string modelopt_file(const ProblemFlags& flags) {
+  std::filesystem::path path = model_file(flags);
+  return path.filename() == "config.json" ? path.replace_filename(kModelOptFile).string() : "";
+}
+
 Work read_work(const ProblemFlags& flags, const Target& target) {
   Work work;
-  for (const std::string& text : flags.layers) {
-    const MoeProblem layer = make_layer(text, flags.fields, &target);
+  const auto add_layer = [&](const MoeProblem& layer) {
     if (std::ranges::count(work.layers, layer) == 0) work.layers.push_back(layer);
-  }
+  };
+  for (const std::string& text : flags.layers) add_layer(make_layer(text, flags.fields, &target));
   std::set<Problem> seen;
   const auto add = [&](const std::vector<Problem>& more) {
     for (const Problem& problem : more) {
       if (seen.insert(problem).second) work.problems.push_back(problem);
     }
   };
-  const GivenFields fields = fields_for_shapes(flags);
+  const ModelShapes model = flags.model.empty() ? ModelShapes() : read_model(flags);
+  const bool has_layers = !flags.layers.empty() || !model.layers.empty();
+  const GivenFields fields = has_layers ? without_fields_of_layers(flags.fields) : flags.fields;
   for (const std::string& text : flags.shapes) add({make_problem(parse_shape(text), fields, &target)});
   for (const std::string& file : flags.shape_files) {
     add(problems_of(parse_shapes(read_file(file == "-" ? "/dev/stdin" : file, kMaxLogBytes), file), fields, target));
   }
-  if (!flags.model.empty()) add(problems_of_model(flags, fields, target));
+  if (!flags.model.empty()) {
+    const Work more = work_of_model(model, fields, flags.layers.empty() ? flags.fields : fields, target);
+    add(more.problems);
+    std::ranges::for_each(more.layers, add_layer);
+  }
   if (work.size() == 0) {
     reject("no problem is given; use --shape MxNxK, --shapes FILE, --model config.json or --moe TxHxI");
   }

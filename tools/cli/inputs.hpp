@@ -12,6 +12,8 @@ namespace fp4jit::cli {
 
 // The file that --model names, itself or by its folder.
 std::string model_file(const ProblemFlags& flags);
+// Where ModelOpt's file would lie beside it. Empty if that is no checkpoint's config.json.
+std::string modelopt_file(const ProblemFlags& flags);
 
 // In the order given, each once.
 struct Work {

@@ -42,9 +42,18 @@ void add_problems(CLI::App& command, ProblemFlags& flags) {
   command.add_option("--shapes", flags.shape_files,
                      "A CSV file, server log, miss log or database; - is standard input");
   command.add_option("--moe", flags.layers, "TxHxI: a layer of experts, with --experts and --topk; repeatable");
-  CLI::Option* model = command.add_option("--model", flags.model, "A Hugging Face config.json");
-  command.add_option("--tp", flags.tensor_parallel, "The model's tensor-parallel degree")->needs(model);
-  command.add_option("--m", flags.batch_sizes, "The model's values of M")
+  CLI::Option* model = command.add_option("--model", flags.model, "A Hugging Face config.json, or its folder");
+  ModelOptions& options = flags.model_options;
+  const auto set_engine = [&options](const std::string& name) { options.engine = parse_engine(name); };
+  CLI::Option* engine = command
+                            .add_option_function<std::string>(
+                                "--engine", set_engine,
+                                "Follow the model's quantisation, and give what this engine calls: vllm, transformers")
+                            ->needs(model);
+  command.add_option("--tp", options.tensor_parallel, "The model's tensor-parallel degree")->needs(model);
+  command.add_option("--ep", options.expert_parallel, "The number of vLLM's ranks that share whole experts")
+      ->needs(engine);
+  command.add_option("--m", options.batch_sizes, "The model's values of M")
       ->delimiter(',')
       ->needs(model)
       ->capture_default_str();

@@ -90,7 +90,7 @@ int run_tune(const TuneFlags& flags) {
   std::signal(SIGPIPE, SIG_IGN);  // the work goes on when the reader of its messages has left
   if (flags.database.empty()) reject("--db is empty; name the database's file");
   std::vector<std::string> inputs = flags.problems.shape_files;
-  inputs.insert(inputs.end(), {model_file(flags.problems), flags.database});
+  inputs.insert(inputs.end(), {model_file(flags.problems), modelopt_file(flags.problems), flags.database});
   require_distinct_files(inputs, {flags.trials_file, flags.report_file});
   const std::vector<DeviceInfo> devices = devices_to_use(flags);
   const Work work = work_of_shard(flags, devices.front().target);

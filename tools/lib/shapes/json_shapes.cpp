@@ -1,4 +1,4 @@
-// Shapes in JSON: the miss log, the CLI's own output, databases, and a model's config.json.
+// Shapes in JSON: the miss log, the CLI's own output, and databases.
 #include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -9,17 +9,10 @@
 #include "db/database.hpp"
 #include "db/entry_json.hpp"
 #include "db/json.hpp"
-#include "lib/shapes/model.hpp"
 #include "lib/shapes/readers.hpp"
 
 namespace fp4jit {
 namespace {
-
-std::int64_t size_of(const Json& value) {
-  if (const auto number = whole_number(value)) return *number;
-  if (value.is_string()) return parse_size(value.get_ref<const std::string&>());
-  reject("{} is no size; write a whole number such as 7168", excerpt(json_text(value)));
-}
 
 // An entry of a database, a miss, or a result of the CLI. Its other members tell of the card and the tuning.
 bool is_our_own(const Json& object) { return object.contains("arch") && object.contains("compute_units"); }
@@ -62,35 +55,13 @@ Shape shape_from_element(const Json& element, std::vector<std::string>& ignored)
   return std::move(*shape);
 }
 
-// Multimodal models keep their language model's sizes one level down.
-Json language_model(const Json& root) {
-  for (const char* name : {"text_config", "llm_config", "language_config"}) {
-    if (root.contains(name) && root[name].contains("hidden_size")) return root[name];
-  }
-  return root;
-}
-
-// Python writes Infinity and NaN, which JSON lacks. They become strings.
-std::string with_python_numbers_quoted(std::string_view text) {
-  std::string json;
-  for (bool in_string = false; !text.empty();) {
-    if (!in_string) {
-      for (const std::string_view number : {"Infinity", "-Infinity", "NaN"}) {
-        if (text.front() != number.front() || !text.starts_with(number)) continue;
-        json += fmt::format("\"{}\"", number);
-        text.remove_prefix(number.size());
-        if (text.empty()) return json;
-      }
-    }
-    const std::string_view next = text.substr(0, in_string && text.front() == '\\' ? 2 : 1);
-    in_string = in_string != (next == "\"");
-    json += next;
-    text.remove_prefix(next.size());
-  }
-  return json;
-}
-
 }  // namespace
+
+std::int64_t size_of(const Json& value) {
+  if (const auto number = whole_number(value)) return *number;
+  if (value.is_string()) return parse_size(value.get_ref<const std::string&>());
+  reject("{} is no size; write a whole number such as 7168", excerpt(json_text(value)));
+}
 
 std::optional<Shape> shape_from_json_line(std::string_view line, std::vector<std::string>& ignored) {
   return shape_from_object(parse_json(line, ""), ignored);
@@ -137,34 +108,6 @@ void read_json_shapes(std::string_view text, ShapeCollector& collector) {
       collector.ignore_fields({member});
     }
   }
-}
-
-ShapeList parse_model(std::string bytes, const std::string& name, std::int64_t tensor_parallel,
-                      std::span<const std::int64_t> batch_sizes) {
-  const Json root = parse_json(with_python_numbers_quoted(decode_text(std::move(bytes), name)), name);
-  const Json model = language_model(root);
-  const auto size = [&](const char* key) -> std::optional<std::int64_t> {
-    if (!model.contains(key) || model[key].is_null()) return std::nullopt;
-    try {
-      return size_of(model[key]);
-    } catch (const Error& error) {
-      reject("\"{}\": {}", key, error.what());
-    }
-  };
-  const bool typed = model.contains("model_type") && model["model_type"].is_string();
-  const std::string type = typed ? lower_case(trim(model["model_type"].get<std::string>())) : "";
-
-  ShapeList list;
-  try {
-    for (const LinearLayer& layer : linear_layers({type, size}, tensor_parallel)) {
-      for (const std::int64_t m : batch_sizes) {
-        list.shapes.push_back({.m = m, .n = layer.n, .k = layer.k, .origin = fmt::format("{}: {}", name, layer.name)});
-      }
-    }
-  } catch (const Error& error) {
-    fail(ErrorCode::bad_file, "{}: {}", name, error.what());
-  }
-  return list;
 }
 
 }  // namespace fp4jit

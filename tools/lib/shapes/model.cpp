@@ -1,113 +1,258 @@
 #include "lib/shapes/model.hpp"
 
-#include <algorithm>
-#include <array>
-#include <string_view>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/arithmetic.hpp"
 #include "base/error.hpp"
+#include "base/text.hpp"
+#include "lib/shapes/model_schemes.hpp"
 
 namespace fp4jit {
 namespace {
 
-// Far above any model's, and low enough that no product of two sums overflows.
-constexpr std::int64_t kLargestSize = 1 << 24;
+void check_ranks(const ModelOptions& options) {
+  const std::int64_t tensor = options.tensor_parallel;
+  const std::int64_t expert = options.expert_parallel;
+  if (tensor < 1) reject("the tensor-parallel degree is {}; it must be at least 1", tensor);
+  if (expert < 1) reject("--ep is {}; it must be at least 1", expert);
+  if (options.engine == Engine::transformers && (tensor > 1 || expert > 1)) {
+    reject("under transformers a model runs on one rank; leave --tp and --ep out, or use --engine vllm");
+  }
+  if (options.engine == Engine::none && expert > 1) reject("--ep needs --engine vllm");
+  if (expert > 1 && expert % tensor != 0) {
+    reject("--ep {} is no multiple of --tp {}; vLLM shares experts among all its tensor and data-parallel ranks",
+           expert, tensor);
+  }
+}
 
-// No field of a configuration says that a feed-forward block has no gate.
-constexpr std::array<std::string_view, 8> kUngatedTypes{"apertus",    "arcee",     "gpt_neox", "nemotron",
-                                                        "nemotron_h", "persimmon", "phi",      "starcoder2"};
-
-class Model {
- public:
-  Model(const ModelConfig& config, std::int64_t ranks) : config_(config), ranks_(ranks), hidden_(need("hidden_size")) {}
-
-  std::vector<LinearLayer> layers() {
-    // gpt-oss keeps only its experts in FP4.
-    if (config_.type != "gpt_oss") {
-      if (find("kv_lora_rank") != 0) {
-        add_latent_attention();
-      } else {
-        add_attention();
-      }
+// Each part as a product of its own.
+std::vector<Weights> unfused(const std::vector<Weights>& fused) {
+  std::vector<Weights> all;
+  for (const Weights& weights : fused) {
+    if (weights.is_routed || weights.parts.size() == 1) {
+      all.push_back(weights);
+      continue;
     }
-    add_feed_forwards();
-    return layers_;
+    for (const Weights::Part& part : weights.parts) {
+      Weights& single = all.emplace_back(weights);
+      single.label = fmt::format("{}.{}", weights.module, part.name);
+      single.parts = {part};
+    }
+  }
+  return all;
+}
+
+class ModelReader {
+ public:
+  ModelReader(const ModelFiles& files, ModelConfig config, const ModelOptions& options, const GivenFields& flags)
+      : files_(files), config_(std::move(config)), options_(options), flags_(flags) {}
+
+  ModelShapes shapes() {
+    const std::string name = config_.type();
+    type_ = find_model_type(name);
+    if (type_ == nullptr) {
+      guess(name.empty() ? "it names no \"model_type\""
+                         : fmt::format("the model type '{}' is not known", excerpt(name)));
+    } else {
+      config_.add_defaults(type_->defaults);
+      weights_ = weights_of(config_, *type_, options_);
+      if (type_->mixer == Mixer::unknown)
+        note(fmt::format("of '{}', only the experts are known. {}", name, kAboutAnyModel));
+    }
+    if (options_.engine == Engine::none) {
+      for (const Weights& weights : weights_) add(weights, {});
+      note_other_ops();
+    } else {
+      add_for_engine();
+    }
+    return std::move(result_);
   }
 
  private:
-  // 0 where the model has none.
-  [[nodiscard]] std::int64_t find(const char* key) const {
-    const std::int64_t value = config_.size(key).value_or(0);
-    if (value < 0 || value > kLargestSize) reject("\"{}\" is {}, not from 0 to {}", key, value, kLargestSize);
-    return value;
+  void note(std::string_view message) { result_.notes.push_back(fmt::format("{}: {}", files_.name, message)); }
+
+  void guess(const std::string& cause) {
+    if (options_.engine != Engine::none) reject("{}. {}", cause, kAboutAnyModel);
+    type_ = &guessed_model_type();
+    try {
+      weights_ = weights_of(config_, *type_, options_);
+    } catch (const Error& error) {
+      reject("{}; also, {}. {}", error.what(), cause, kAboutAnyModel);
+    }
+    note(fmt::format("{}, so these shapes are a guess from its sizes. {}", cause, kAboutAnyModel));
   }
 
-  [[nodiscard]] std::int64_t need(const char* key) const {
-    const std::int64_t value = find(key);
-    if (value == 0) reject("it has no \"{}\"; give a Hugging Face config.json, or list the shapes with --shapes", key);
-    return value;
+  [[nodiscard]] Quantisation quantisation() const {
+    Quantisation own = read_quantisation(config_.root());
+    const std::optional<std::string> beside = own.convention.empty() ? files_.read_modelopt() : std::nullopt;
+    if (!beside) return own;
+    const Json json = parse_python_json(*beside, kModelOptFile);
+    try {
+      own = read_quantisation(json);
+      if (own.convention.empty()) reject("it has no \"quant_algo\"");
+    } catch (const Error& error) {
+      reject("{}: {}", kModelOptFile, error.what());
+    }
+    return own;
   }
 
-  [[nodiscard]] std::int64_t share(const char* key, std::int64_t value) const {
-    if (value % ranks_ != 0) reject("\"{}\" is {}, which {} ranks cannot share; change --tp", key, value, ranks_);
-    return value / ranks_;
+  // Without an engine the quantisation decides nothing, so a fault in it refuses nothing.
+  void note_other_ops() {
+    const Op used = flags_.over({}).op;
+    std::set<std::string> ops;
+    std::set<std::string> others;
+    try {
+      const Quantisation asked = quantisation();
+      const ModelSchemes schemes(asked, config_, *type_);
+      for (const Weights& weights : unfused(weights_)) {
+        for (const Scheme& scheme : schemes.of(weights)) {
+          if (scheme.op) ops.insert(fmt::format("the op {}", name_of(*scheme.op)));
+          if (!scheme.other.empty()) others.insert(scheme.other);
+        }
+      }
+    } catch (const Error& error) {
+      return note(fmt::format("its quantisation was not read: {}", error.what()));
+    }
+    if (ops.empty()) ops = others;
+    ops.erase(fmt::format("the op {}", name_of(used)));
+    if (ops.empty()) return;
+    note(
+        fmt::format("it asks for {}, and these shapes have the op {}; --engine vllm or transformers follows the config",
+                    fmt::join(ops, " and "), name_of(used)));
   }
 
-  [[nodiscard]] std::int64_t heads_per_rank() const {
-    return share("num_attention_heads", need("num_attention_heads"));
+  DType activations_type() {
+    if (const auto given = flags_.get(&Problem::a_dtype); given == DType::bf16 || given == DType::fp16) return *given;
+    const std::string name = config_.dtype();
+    const bool is_half = name.ends_with("float16") ? !name.ends_with("bfloat16") : name == "half" || name == "fp16";
+    if (is_half && !(options_.engine == Engine::vllm && type_->vllm_refuses_float16)) return DType::fp16;
+    if (!name.ends_with("bfloat16") && name != "bf16") {
+      note(fmt::format("its \"dtype\" is {}, so the model is taken to run in bf16; else give --a-dtype fp16",
+                       name.empty() ? "missing" : excerpt(name)));
+    }
+    return DType::bf16;
   }
 
-  void add_attention() {
-    const std::int64_t all_heads = need("num_attention_heads");
-    const std::int64_t head = find("head_dim") != 0 ? find("head_dim") : hidden_ / all_heads;
-    const std::int64_t all_keys = find("num_key_value_heads") != 0 ? find("num_key_value_heads") : all_heads;
-    // With more ranks than key heads, each rank holds a copy of one.
-    const std::int64_t keys = all_keys < ranks_ ? 1 : share("num_key_value_heads", all_keys);
-    layers_.push_back({"qkv", (heads_per_rank() + 2 * keys) * head, hidden_});
-    layers_.push_back({"o", hidden_, heads_per_rank() * head});
+  void add_for_engine() {
+    if (options_.engine == Engine::transformers) weights_ = unfused(weights_);
+    if (options_.expert_parallel > 1 && std::ranges::none_of(weights_, &Weights::is_routed)) {
+      reject("it has no experts to share; leave --ep out");
+    }
+    dtype_ = activations_type();
+    if (config_.is_multimodal()) note("only the layers of its language model are given");
+    const Quantisation asked = quantisation();
+    for (const std::string& message : asked.notes) note(message);
+
+    const ModelSchemes schemes(asked, config_, *type_);
+    std::map<std::string, std::vector<std::string>> beyond_ops;  // labels, by cause
+    bool has_op = false;
+    for (const Weights& weights : weights_) {
+      for (const Scheme& scheme : schemes.of(weights)) {
+        if (scheme.op) add_quantised(weights, scheme);
+        if (!scheme.other.empty()) beyond_ops[scheme.other].push_back(weights.label);
+        has_op = has_op || scheme.op;
+      }
+    }
+    std::vector<std::string> causes;
+    causes.reserve(beyond_ops.size());
+    for (const auto& [cause, labels] : beyond_ops) {
+      causes.push_back(fmt::format("no op follows {}, in {}", cause, fmt::join(labels, ", ")));
+    }
+    if (has_op) {
+      for (const std::string& cause : causes) note("skipped: " + cause);
+    } else {
+      add_unquantised(asked, causes);
+    }
+    if (result_.shapes.empty() && result_.layers.empty()) reject("no layer can be computed: {}", unknown_activation());
   }
 
-  void add_latent_attention() {
-    const std::int64_t heads = heads_per_rank();
-    const std::int64_t query_rank = find("q_lora_rank");
-    const std::int64_t key_rank = need("kv_lora_rank");
-    const std::int64_t rope = need("qk_rope_head_dim");
-    const std::int64_t no_rope = need("qk_nope_head_dim");
-    const std::int64_t value = need("v_head_dim");
-    layers_.push_back({"qkv_a", query_rank + key_rank + rope, hidden_});
-    layers_.push_back({"q_b", heads * (no_rope + rope), query_rank != 0 ? query_rank : hidden_});
-    layers_.push_back({"kv_b", heads * (no_rope + value), key_rank});
-    layers_.push_back({"o", hidden_, heads * value});
+  void add_unquantised(const Quantisation& asked, const std::vector<std::string>& causes) {
+    const std::string cause = !causes.empty()            ? fmt::to_string(fmt::join(causes, "; "))
+                              : asked.convention.empty() ? "it has no quantisation config"
+                                                         : "its quantisation config leaves every layer alone";
+    if (!asked.convention.empty() && !flags_.get(&Problem::op)) {
+      reject("{}. Give --op to take its layers all the same", cause);
+    }
+    const bool swapped = options_.engine == Engine::transformers;
+    const Op op = flags_.get(&Problem::op).value_or(swapped ? Op::mxfp4_w4a16 : Op::mxfp4);
+    const bool experts_alone = type_->is_gpt_oss && !swapped;
+    note(fmt::format("{}, so {} the op {}, which --op sets", cause,
+                     experts_alone ? "its experts take" : "all its layers but lm_head and routers take", name_of(op)));
+    for (const Weights& weights : weights_) {
+      if (!weights.is_spared && (weights.is_routed || !experts_alone)) add_quantised(weights, {.op = op});
+    }
   }
 
-  void add_feed_forward(const std::string& prefix, const char* key, std::int64_t copies = 1) {
-    if (find(key) == 0) return;
-    const std::int64_t width = share(key, find(key) * copies);
-    const bool gated = std::ranges::count(kUngatedTypes, config_.type) == 0;
-    layers_.push_back({prefix + (gated ? "gate_up" : "up"), gated ? 2 * width : width, hidden_});
-    layers_.push_back({prefix + "down", hidden_, width});
+  [[nodiscard]] std::string unknown_activation() const {
+    return fmt::format("fp4jit lacks the activation '{}' of its experts",
+                       excerpt(config_.word(type_->gated ? "hidden_act" : "mlp_hidden_act")));
   }
 
-  void add_feed_forwards() {
-    const bool has_experts = find("moe_intermediate_size") != 0;
-    add_feed_forward("", "intermediate_size");
-    add_feed_forward("dense ", "intermediate_size_mlp");
-    add_feed_forward("expert ", "moe_intermediate_size");
-    add_feed_forward("shared expert ", "shared_expert_intermediate_size");
-    if (find("n_shared_experts") > 1) add_feed_forward("shared ", "moe_intermediate_size", find("n_shared_experts"));
-    if (!has_experts && find("intermediate_size") == 0) reject("it has no \"intermediate_size\"");
+  void add_quantised(const Weights& weights, const Scheme& scheme) {
+    const Op op = flags_.get(&Problem::op).value_or(scheme.op.value_or(Op::mxfp4));
+    GivenFields fields;
+    fields.set(&Problem::op, op).set(&Problem::a_dtype, dtype_).set(&Problem::out_dtype, dtype_);
+    if (op == Op::mxfp4) fields.set(&Problem::rule, scheme.rule);
+    if (!weights.is_routed) return add(weights, fields);
+    if (weights.activation == Activation::none && !flags_.get(&Problem::activation)) {
+      return note("skipped: " + unknown_activation());
+    }
+    const std::int64_t ranks = options_.expert_parallel;
+    if (weights.experts < ranks) reject("{} ranks cannot share its {} experts; change --ep", ranks, weights.experts);
+    fields.set(&Problem::activation, weights.activation).set(&Problem::topk, weights.topk);
+    // The first ranks take what is left over.
+    for (const std::int64_t local : std::set{weights.experts / ranks, ceil_div(weights.experts, ranks)}) {
+      add_batches(result_.layers, weights, weights.parts.back().n, fields.set(&Problem::experts, local));
+    }
   }
 
-  const ModelConfig& config_;
-  std::int64_t ranks_;
-  std::int64_t hidden_;
-  std::vector<LinearLayer> layers_;
+  void add(const Weights& weights, const GivenFields& fields) {
+    std::int64_t n = 0;
+    for (const Weights::Part& part : weights.parts) n += part.n;
+    add_batches(result_.shapes, weights, n, fields);
+  }
+
+  void add_batches(std::vector<Shape>& shapes, const Weights& weights, std::int64_t n,
+                   const GivenFields& fields) const {
+    const std::string origin = fmt::format("{}: {}", files_.name, weights.label);
+    for (const std::int64_t m : options_.batch_sizes) {
+      shapes.push_back({.m = m, .n = n, .k = weights.k, .fields = fields, .origin = origin});
+    }
+  }
+
+  const ModelFiles& files_;
+  ModelConfig config_;
+  const ModelOptions& options_;
+  const GivenFields& flags_;
+  const ModelType* type_ = nullptr;
+  std::vector<Weights> weights_;
+  DType dtype_ = DType::bf16;
+  ModelShapes result_;
 };
 
 }  // namespace
 
-std::vector<LinearLayer> linear_layers(const ModelConfig& config, std::int64_t tensor_parallel) {
-  if (tensor_parallel < 1) reject("the tensor-parallel degree is {}; it must be at least 1", tensor_parallel);
-  return Model(config, tensor_parallel).layers();
+Engine parse_engine(std::string_view name) {
+  const std::string word = lower_case(trim(name));
+  if (word == "vllm") return Engine::vllm;
+  if (word == "transformers") return Engine::transformers;
+  reject("unknown engine '{}'; use vllm or transformers. {}", excerpt(name), kAboutAnyModel);
+}
+
+ModelShapes parse_model(ModelFiles files, const ModelOptions& options, const GivenFields& flags) {
+  check_ranks(options);
+  ModelConfig config(parse_python_json(std::move(files.config), files.name));
+  try {
+    return ModelReader(files, std::move(config), options, flags).shapes();
+  } catch (const Error& error) {
+    fail(ErrorCode::bad_file, "{}: {}", files.name, error.what());
+  }
 }
 
 }  // namespace fp4jit

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "db/json.hpp"
 #include "lib/shapes/shapes.hpp"
 #include "lib/table.hpp"
 
@@ -20,6 +21,12 @@ inline constexpr std::string_view kAboutShapeFiles =
 
 // A size as spreadsheets write it: 7168, 7168.0, 7,168, 7 168 or 7.168E+03. Throws if it could mean two numbers.
 std::int64_t parse_size(std::string_view text);
+
+// A JSON number, or such a text.
+std::int64_t size_of(const Json& value);
+
+// Multimodal models keep their language model's sizes one level down. For any other JSON, the root itself.
+const Json& language_model(const Json& root);
 
 // Nothing unless the text has the form MxNxK[xL].
 std::optional<Shape> match_shape(std::string_view text);

@@ -87,6 +87,26 @@ void require_options_count(const GivenFields& options, const Problem& up) {
   }
 }
 
+MoeProblem layer_of(const Shape& shape, const Problem& up, const Target* target) {
+  const MoeProblem layer = resolve_layouts({.op = up.op,
+                                            .tokens = shape.m,
+                                            .hidden = shape.n,
+                                            .intermediate = shape.k,
+                                            .experts = up.experts,
+                                            .topk = up.topk,
+                                            .dtype = up.a_dtype,
+                                            .activation = up.activation,
+                                            .gate_layout = up.gate_layout,
+                                            .w13_layout = up.b_layout,
+                                            .w13_scale_layout = up.b_scale_layout,
+                                            .w2_layout = up.b_layout,
+                                            .w2_scale_layout = up.b_scale_layout,
+                                            .rule = up.rule},
+                                           target);
+  validate(layer);
+  return layer;
+}
+
 }  // namespace
 
 const std::vector<Setting>& settings() {
@@ -172,23 +192,19 @@ MoeProblem make_layer(std::string_view sizes, const GivenFields& options, const 
   require_layer_options(options);
   const Problem up = problem_with(*shape, options, GivenFields().set(&Problem::grouping, Grouping::moe_up));
   require_options_count(options, up);
-  const MoeProblem layer = resolve_layouts({.op = up.op,
-                                            .tokens = shape->m,
-                                            .hidden = shape->n,
-                                            .intermediate = shape->k,
-                                            .experts = up.experts,
-                                            .topk = up.topk,
-                                            .dtype = up.a_dtype,
-                                            .activation = up.activation,
-                                            .gate_layout = up.gate_layout,
-                                            .w13_layout = up.b_layout,
-                                            .w13_scale_layout = up.b_scale_layout,
-                                            .w2_layout = up.b_layout,
-                                            .w2_scale_layout = up.b_scale_layout,
-                                            .rule = up.rule},
-                                           target);
-  validate(layer);
-  return layer;
+  return layer_of(*shape, up, target);
+}
+
+MoeProblem make_layer(const Shape& shape, const GivenFields& options, const Target* target) {
+  try {
+    if (options.get(&Problem::grouping)) reject("--grouping is not for a layer; it goes with --shape, for one product");
+    const Problem up =
+        problem_with(shape, options, GivenFields(shape.fields).set(&Problem::grouping, Grouping::moe_up));
+    require_options_count({}, up);
+    return layer_of(shape, canonical(up), target);
+  } catch (const Error& error) {
+    fail(error.code(), "{}: {}", shape.origin, error.what());
+  }
 }
 
 }  // namespace fp4jit

@@ -1,9 +1,8 @@
-// The shapes that users bring: on the command line, in tables, logs and JSON files, or as a model's configuration.
+// The shapes that users bring: on the command line, or in tables, logs and JSON files.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -62,14 +61,13 @@ Shape parse_shape(std::string_view text);
 // is ambiguous or holds no shape.
 ShapeList parse_shapes(std::string bytes, const std::string& name);
 
-// The linear layers of a Hugging Face config.json on one of `tensor_parallel` ranks, at each batch size.
-ShapeList parse_model(std::string bytes, const std::string& name, std::int64_t tensor_parallel,
-                      std::span<const std::int64_t> batch_sizes);
-
 // A valid, canonical problem with concrete layouts. `options` come first, then the shape's own fields, then defaults.
 Problem make_problem(const Shape& shape, const GivenFields& options, const Target* target = nullptr);
 
 // Likewise for the layer "TxHxI". Throws for an option that means nothing to it.
 MoeProblem make_layer(std::string_view sizes, const GivenFields& options, const Target* target = nullptr);
+
+// Likewise for a model's layer, whose m, n and k are T, H and I. Options that suit only its other layers do no harm.
+MoeProblem make_layer(const Shape& shape, const GivenFields& options, const Target* target = nullptr);
 
 }  // namespace fp4jit
