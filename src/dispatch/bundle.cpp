@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <set>
+#include <tuple>
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
 #include "codegen/generate.hpp"
+#include "codegen/utility.hpp"
 #include "codegen/variants.hpp"
 #include "core/layouts.hpp"
 #include "core/problem.hpp"
@@ -75,6 +77,27 @@ std::vector<Entry> one_entry_per_kernel(const Database& database) {
   return entries;
 }
 
+// What a model needs to get the entries' weights ready on the device: quantising and repacking them, and reading them.
+std::vector<std::string> conversions_for(const Database& database) {
+  std::set<std::tuple<Format, DType, Layout, Layout>> kinds;
+  for (const auto& [key, entry] : database.entries()) {
+    const Problem& problem = key.problem;
+    const DType values = problem.a_dtype == DType::fp4 ? DType::bf16 : problem.a_dtype;
+    kinds.emplace(format_of(problem.op), values, problem.b_layout, problem.b_scale_layout);
+  }
+  using enum Conversion::Kind;
+  std::set<std::string> sources;
+  for (const auto& [format, values, codes, scales] : kinds) {
+    const Rule rule = format == Format::mxfp4 ? Rule::even : Rule::modelopt;
+    sources.insert(conversion_source({.kind = quantise, .format = format, .rule = rule, .value_dtype = values}));
+    sources.insert(
+        conversion_source({.kind = repack, .format = format, .output_codes = codes, .output_scales = scales}));
+    sources.insert(
+        conversion_source({.kind = dequantise, .format = format, .input_codes = codes, .input_scales = scales}));
+  }
+  return {sources.begin(), sources.end()};
+}
+
 // Loading the code there makes the compiler export the disassembly that the simulator needs, so that a bundle can be
 // tried with neither a compiler nor a GPU. A GPU needs none of it.
 void export_listing(const CodeObject& code, const std::shared_ptr<Compiler>& compiler) {
@@ -123,8 +146,10 @@ BundleSummary precompile(const BundleOptions& options) {
   const auto compiler = std::make_shared<Compiler>(CompilerOptions{.export_to = options.folder});
   const std::string identity = compiler->identity(target);
   const std::vector<Entry> kernels = one_entry_per_kernel(served);
-  run_in_parallel(kernels.size(), compiler->workers(), [&](std::size_t index) {
-    const auto code = compiler->compile(source_of(kernels[index]), target);
+  const std::vector<std::string> conversions = conversions_for(served);
+  run_in_parallel(kernels.size() + conversions.size(), compiler->workers(), [&](std::size_t index) {
+    const auto code = compiler->compile(
+        index < kernels.size() ? source_of(kernels[index]) : conversions[index - kernels.size()], target);
     if (target.vendor == Vendor::amd) export_listing(*code, compiler);
   });
 

@@ -56,7 +56,7 @@ void read_a_global_scale(nb::handle scale, const Problem& problem, const Tensor&
   } else {
     factors.a_global_scale = read_number(scale, "a_global_scale");
   }
-  factors.alpha *= factors.a_global_scale;
+  if (!factors.alpha_is_whole) factors.alpha *= factors.a_global_scale;
 }
 
 }  // namespace
@@ -64,13 +64,17 @@ void read_a_global_scale(nb::handle scale, const Problem& problem, const Tensor&
 Factors read_factors(nb::handle alpha, nb::handle a_global_scale, const Problem& problem, const Tensor& first) {
   Factors factors;
   read_alpha(alpha, problem, first, factors);
-  read_a_global_scale(a_global_scale, problem, first, factors);
+  // The operator wraps a scale that alpha holds already, which saves the launch that would multiply two tensors.
+  factors.alpha_is_whole = PyTuple_CheckExact(a_global_scale.ptr()) != 0 && nb::len(a_global_scale) == 1;
+  read_a_global_scale(factors.alpha_is_whole ? PyTuple_GET_ITEM(a_global_scale.ptr(), 0) : a_global_scale, problem,
+                      first, factors);
   return factors;
 }
 
 void apply_a_global_scale(Factors& factors) {
   const Tensor& scale = factors.a_global_scale_device;
-  if (scale) factors.alpha_device = factors.alpha_device ? scalar_product(factors.alpha_device, scale) : scale;
+  if (!scale || factors.alpha_is_whole) return;
+  factors.alpha_device = factors.alpha_device ? scalar_product(factors.alpha_device, scale) : scale;
 }
 
 }  // namespace fp4jit::python

@@ -13,6 +13,7 @@ struct Factors {
   Tensor expert_alpha;
   float a_global_scale = 1.0F;
   Tensor a_global_scale_device;
+  bool alpha_is_whole = false;  // the caller has put it there
 };
 
 Factors read_factors(nb::handle alpha, nb::handle a_global_scale, const Problem& problem, const Tensor& first);

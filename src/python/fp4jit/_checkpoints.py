@@ -1,71 +1,173 @@
-"""One layer's tensors in the conventions of FP4 checkpoints."""
+"""One matrix's tensors in the conventions of FP4 checkpoints. Each is applied, known to be unused, or refused."""
 
-import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 
+from . import _core
+from ._quantization import Scheme
 from ._tensors import Fp4Tensor
+
+# Scales of the KV cache, which exporters put under the projections that feed it, and records of calibration.
+UNUSED_TENSORS = frozenset(
+    ("k_scale", "v_scale", "q_scale", "k_bias", "v_bias", "output_scale", "weight_shape")
+    + ("input_quantizer._amax", "weight_quantizer._amax")
+)
+_ZERO_POINTS = ("weight_zero_point", "input_zero_point", "output_zero_point")
+_CODE_TYPES = ("torch.uint8", "torch.int8", "torch.float4_e2m1fn_x2")
+_SCALE_TYPES = {"mxfp4": ("torch.uint8", "torch.float8_e8m0fnu"), "nvfp4": ("torch.uint8", "torch.float8_e4m3fn")}
+_LARGEST_SCALE_BYTE = {"mxfp4": 0xFE, "nvfp4": 0x7E}
 
 
 @dataclass(frozen=True)
-class Layer:
+class Matrix:
     weight: Fp4Tensor
+    """Plain. gpt-oss's holds every expert, and so does its bias."""
     bias: torch.Tensor | None
     op: str
+    rule: str | None = None
     input_scale: float | None = None
+    input_factors: torch.Tensor | None = None
+    """AWQ's, one for each input."""
 
 
-def _scalar(tensors: Mapping[str, torch.Tensor], name: str, *, inverted: bool = False) -> float | None:
-    if name not in tensors:
-        return None
-    # Engines keep one copy for each of the projections that they fuse.
-    values = set(tensors[name].flatten().tolist())
-    if len(values) != 1 or not all(0 < value < math.inf for value in values):
-        raise ValueError(f"{name} holds {sorted(values)[:4]}; expected one positive number for the whole layer")
-    return float(1 / values.pop() if inverted else values.pop())
+class LayerTensors:
+    """The tensors under one name, by the rest of theirs. What is not taken is refused in the end."""
+
+    def __init__(self, tensors: Mapping[str, torch.Tensor], name: str) -> None:
+        self.name, self._tensors = name, tensors
+        self._stem = name + "." if name else ""
+        stems = (self._stem, name + "_") if name + "_blocks" in tensors else (self._stem,)
+        self._keys = {key.removeprefix(stem): key for stem in stems for key in tensors if key.startswith(stem)}
+        # OpenAI's own files have mlp1_bias beside mlp1_weight.blocks.
+        if "blocks" in self._keys and (bias := name.removesuffix("_weight") + "_bias") in tensors:
+            self._keys["bias"] = bias
+        self._left = dict(self._keys)
+
+    def key(self, part: str) -> str:
+        return self._keys.get(part, self._stem + part)
+
+    def first(self, *parts: str) -> str | None:
+        return next((part for part in parts if part in self._keys), None)
+
+    def take(self, part: str) -> torch.Tensor:
+        return self._tensors[self._left.pop(part)]
+
+    def take_if_present(self, part: str) -> torch.Tensor | None:
+        return self.take(part) if part in self._left else None
+
+    def refuse_the_rest(self) -> None:
+        for part, key in self._left.items():
+            if part not in UNUSED_TENSORS and (part not in _ZERO_POINTS or self._tensors[key].float().any()):
+                raise ValueError(
+                    f"{key} is a tensor that fp4jit cannot apply, and the layer would be wrong without it; "
+                    "expected a checkpoint that was exported without that feature"
+                )
 
 
-def _gpt_oss(tensors: Mapping[str, torch.Tensor], name: str, stem: str, expert: int | None) -> Layer:
-    blocks, scales = tensors[stem + "blocks"], tensors[stem + "scales"]
-    bias = tensors.get(name.removesuffix("_weight") + "_bias")
-    if blocks.ndim != 4:
-        raise ValueError(f"{stem}blocks has shape {list(blocks.shape)}; expected [experts, N, K/32, 16]")
-    if expert is None or not 0 <= expert < len(blocks):
-        raise ValueError(f"expert is {expert}; expected 0 to {len(blocks) - 1}, the experts in {stem}blocks")
-    weight = Fp4Tensor(blocks[expert].flatten(1), scales[expert])
-    return Layer(weight, None if bias is None else bias[expert], "mxfp4-w4a16")
+def check_block_scales(name: str, scales: torch.Tensor, format: str) -> None:
+    largest, stored = _LARGEST_SCALE_BYTE[format], scales.view(torch.uint8)
+    if not stored.is_meta and stored.numel() > 0 and int(stored.max()) > largest:
+        raise ValueError(
+            f"{name} holds {int((stored > largest).sum())} block scales that are NaN or negative, the first at "
+            f"{(stored > largest).nonzero()[0].tolist()}; expected bytes up to {largest:#x}. Export the layer again"
+        )
 
 
-def read_layer(tensors: Mapping[str, torch.Tensor], name: str, expert: int | None) -> Layer:
-    name = name.removesuffix(".")
-    stem = name + "." if name else ""
-    for gpt_oss_stem in (stem, name + "_"):
-        if gpt_oss_stem + "blocks" in tensors and gpt_oss_stem + "scales" in tensors:
-            return _gpt_oss(tensors, name, gpt_oss_stem, expert)
+def global_scales(name: str, tensor: torch.Tensor, *, inverted: bool = False) -> torch.Tensor:
+    """fp32 multipliers. compressed-tensors stores their reciprocals."""
+    scales = (1 / tensor.double() if inverted else tensor).float()
+    bad = ~((scales > 0) & scales.isfinite())
+    if bad.any():
+        raise ValueError(f"{name} holds {tensor[bad].tolist()[:4]}; expected positive numbers")
+    return scales
 
-    is_compressed = stem + "weight_packed" in tensors
-    codes = tensors.get(stem + ("weight_packed" if is_compressed else "weight"))
-    scales, bias = tensors.get(stem + "weight_scale"), tensors.get(stem + "bias")
-    if codes is None or scales is None:
+
+def read_matrix(
+    tensors: Mapping[str, torch.Tensor], name: str, scheme: Scheme | None = None, op: str | None = None
+) -> Matrix:
+    """The op is `op`, else that of the config's `scheme`, else what the tensors suggest."""
+    layer = LayerTensors(tensors, name.removesuffix("."))
+    if scheme is not None and scheme.other:
+        raise ValueError(f"{name} has {scheme.other}, by its config; expected FP4 weights under one of fp4jit's ops")
+    codes_part = layer.first("blocks", "weight_packed", "weight")
+    scales_part = layer.first("weight_scale", "scales", "scale", "weight_scale_inv")
+    if codes_part is None or scales_part is None:
         found = [key for key in tensors if key.startswith(name)][:6]
         raise ValueError(
             f"name is {name!r}, under which the tensors are {found}; expected weight or weight_packed with "
             "weight_scale, or blocks with scales. For a layer that is not quantised, use Linear.from_linear"
         )
-    if expert is not None:
-        raise ValueError(f"expert is {expert}; expected None, since {name} holds one matrix")
-    if codes.ndim != 2:
-        raise ValueError(f"the weight of {name} has shape {list(codes.shape)}; expected [N, K/2]")
+    if scheme is not None and not (op or scheme.op):
+        raise ValueError(f"{name} has quantised tensors, but its config leaves it alone; expected its whole name")
 
-    # compressed-tensors stores the reciprocals of ModelOpt's global scales.
-    names = ("weight_global_scale", "input_global_scale") if is_compressed else ("weight_scale_2", "input_scale")
-    global_scale = _scalar(tensors, stem + names[0], inverted=is_compressed)
-    if global_scale is None:
-        if scales.shape[-1] * 8 == codes.shape[-1]:
-            raise ValueError(f"{stem}{names[0]} is missing; expected it beside NVFP4's scales")
-        return Layer(Fp4Tensor(codes, scales), bias, "mxfp4")
-    input_scale = _scalar(tensors, stem + names[1], inverted=is_compressed)
-    weight = Fp4Tensor(codes, scales, format="nvfp4", global_scale=global_scale)
-    return Layer(weight, bias, "nvfp4-w4a16" if input_scale is None else "nvfp4", input_scale)
+    weight = _read_weight(layer, codes_part, scales_part)
+    is_compressed = codes_part == "weight_packed"
+    input_part = layer.first("input_global_scale") if is_compressed else layer.first("input_scale_2", "input_scale")
+    # A scale for the input of MXFP4 weights means FP8 activations. Only the caller or the config may drop those.
+    chosen = op or (scheme and scheme.op)
+    if input_part and weight.format == "mxfp4" and not op and chosen != "mxfp4-w4a16":
+        raise ValueError(
+            f"{layer.key(input_part)} asks for FP8 activations, which fp4jit lacks; op='mxfp4-w4a16' keeps 16 bits"
+        )
+    is_quark = (codes_part, scales_part, weight.format) == ("weight", "weight_scale", "mxfp4")
+    op = chosen or ("mxfp4" if is_quark else "nvfp4" if input_part else f"{weight.format}-w4a16")
+    if _core.format_of(op) != weight.format:
+        raise ValueError(f"{name} holds {weight.format} weights; expected {_core.format_of(op)} for the op {op}")
+
+    input_scale = None
+    if op == "nvfp4":
+        missing = "input_global_scale" if is_compressed else "input_scale"
+        input_scale = _one_scale(layer, input_part or missing, "for the op nvfp4", inverted=is_compressed)
+    elif input_part:
+        layer.take(input_part)
+    rule = scheme.rule if scheme and op == "mxfp4" else None
+    bias, input_factors = layer.take_if_present("bias"), layer.take_if_present("pre_quant_scale")
+    layer.refuse_the_rest()
+    if is_quark and not chosen:
+        warnings.warn(
+            "Quark's tensors do not say whether activations are quantised, so this layer takes the op mxfp4. That "
+            "is wrong for a weight-only checkpoint: pass config= or op=",
+            stacklevel=3,
+        )
+    return Matrix(weight, bias, op, rule, input_scale, input_factors)
+
+
+def _read_weight(layer: LayerTensors, codes_part: str, scales_part: str) -> Fp4Tensor:
+    codes, scales = layer.take(codes_part), layer.take(scales_part)
+    axes, shape = (4, "[experts, N, K/32, 16]") if codes_part == "blocks" else (2, "[N, K/2]")
+    if codes.ndim != axes:
+        raise ValueError(f"{layer.key(codes_part)} has shape {list(codes.shape)}; expected {shape}")
+    codes = codes.flatten(2) if codes_part == "blocks" else codes
+    format = "nvfp4" if scales.ndim > 0 and scales.shape[-1] * 8 == codes.shape[-1] else "mxfp4"
+    if str(codes.dtype) not in _CODE_TYPES or str(scales.dtype) not in _SCALE_TYPES[format]:
+        raise TypeError(
+            f"{layer.name} is in another format: {layer.key(codes_part)} is {codes.dtype} {list(codes.shape)}, and "
+            f"its scales {scales.dtype} {list(scales.shape)}; expected MXFP4 or NVFP4"
+        )
+    grid = [*codes.shape[:-1], 2 * codes.shape[-1] / _core.block_size(format)]
+    if list(scales.shape) != grid:
+        raise ValueError(
+            f"{layer.key(scales_part)} has shape {list(scales.shape)}; expected a scale for every 32 or 16 values "
+            f"of {list(codes.shape[:-1])} rows of {2 * codes.shape[-1]}"
+        )
+    check_block_scales(layer.key(scales_part), scales, format)
+    global_scale = 1.0
+    if format == "nvfp4":
+        is_compressed = codes_part == "weight_packed"
+        part = "weight_global_scale" if is_compressed else "weight_scale_2"
+        global_scale = _one_scale(layer, part, "beside NVFP4's scales", inverted=is_compressed)
+    return Fp4Tensor(codes.view(torch.uint8), scales.view(torch.uint8), format=format, global_scale=global_scale)
+
+
+def _one_scale(layer: LayerTensors, part: str, purpose: str, *, inverted: bool) -> float:
+    tensor = layer.take_if_present(part)
+    if tensor is None:
+        raise ValueError(f"{layer.key(part)} is missing; expected it {purpose}")
+    # Engines keep one copy for each of the projections that they fuse.
+    values = set(global_scales(layer.key(part), tensor, inverted=inverted).flatten().tolist())
+    if len(values) != 1:
+        raise ValueError(f"{layer.key(part)} holds {tensor.flatten().tolist()[:4]}; expected one number for the layer")
+    return float(values.pop())

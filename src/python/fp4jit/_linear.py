@@ -1,30 +1,41 @@
 """A linear layer with FP4 weights, for inference."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import nn
 
 from . import _core, _ops
-from ._checkpoints import read_layer
+from ._checkpoints import Matrix, read_matrix
+from ._layer import Layer, autocast_dtype
+from ._lazy_weight import LazyWeight
+from ._quantization import Quantization
 from ._state import PORTABLE_LAYOUTS, is_foreign, native_layouts, read_state, state_tensor
 from ._tensors import Fp4Tensor, empty_fp4, quantize, repack
 
 _STATE_VERSION = 1
 _STORED_FIELDS = ("op", "rule", "layout", "scale_layout", "global_scale", "input_scale")
+_OPTIONAL_TENSORS = ("row_scales", "input_factors")
 
 
-class Linear(nn.Module):
+class Linear(Layer):
     """Stands in for nn.Linear on bf16 or fp16 input. This constructor makes zero weights, for `load_state_dict`.
 
     Under the op `mxfp4` the input is quantised by `rule`, and under `nvfp4` with the global scale `input_scale`.
     """
 
+    _FP32_BUFFERS = (*_OPTIONAL_TENSORS, "_scalars")
+
     codes: torch.Tensor
     scales: torch.Tensor
     bias: torch.Tensor | None
+    row_scales: torch.Tensor | None
+    input_factors: torch.Tensor | None
+    _scalars: torch.Tensor | None
+    """NVFP4's global scales again, for compiled graphs, which would hold numbers as constants."""
 
     def __init__(
         self,
@@ -51,7 +62,7 @@ class Linear(nn.Module):
             )
         self.in_features, self.out_features = in_features, out_features
         self.op, self.rule = op, rule
-        # Not buffers, which casting the module would round.
+        self._dtype = dtype
         self.input_scale = 1.0 if input_scale is None else float(input_scale)
         self.global_scale = 1.0
         like = torch.empty(0, device=device)
@@ -60,6 +71,7 @@ class Linear(nn.Module):
         self.register_buffer("codes", weight.codes.zero_())
         self.register_buffer("scales", weight.scales.zero_())
         self.register_buffer("bias", torch.zeros(out_features, device=device, dtype=dtype) if bias else None)
+        self._add_optional_buffers()
 
     @classmethod
     def from_weight(
@@ -70,8 +82,14 @@ class Linear(nn.Module):
         op: str | None = None,
         rule: str | None = None,
         input_scale: float | None = None,
+        row_scales: torch.Tensor | None = None,
+        dtype: torch.dtype | None = None,
     ) -> "Linear":
-        """Repacks `weight` [N, K] for speed, on its device. The op defaults to the w4a16 one of its format."""
+        """Repacks `weight` [N, K] for speed, on its device. The op defaults to the w4a16 one of its format.
+
+        `row_scales` [N] are further factors, so that the parts of a fused weight keep their global scales. `dtype` is
+        that of the activations, for `warm_up`, `tune` and code that reads `weight`.
+        """
         packed = repack(weight)
         op = op or f"{weight.format}-w4a16"
         if len(weight.shape) != 2 or _core.format_of(op) != weight.format:
@@ -79,12 +97,17 @@ class Linear(nn.Module):
                 f"weight is {weight.format} of shape {list(weight.shape)}; expected a {_core.format_of(op)} matrix"
             )
         out_features, in_features = weight.shape
-        if bias is not None and bias.shape != (out_features,):
-            raise ValueError(f"bias has shape {list(bias.shape)}; expected [{out_features}]")
-        layer = cls(in_features, out_features, op=op, rule=rule, input_scale=input_scale, device="meta")
+        for name, vector in (("bias", bias), ("row_scales", row_scales)):
+            if vector is not None and vector.shape != (out_features,):
+                raise ValueError(f"{name} has shape {list(vector.shape)}; expected [{out_features}]")
+        layer = cls(in_features, out_features, op=op, rule=rule, input_scale=input_scale, device="meta", dtype=dtype)
         layer._hold(packed)
-        layer.global_scale = float(packed.global_scale)
         layer.bias = None if bias is None else bias.detach().to(packed.codes.device, copy=True).contiguous()
+        if row_scales is None:
+            layer.global_scale = float(packed.global_scale)
+        else:
+            layer.row_scales = (row_scales.detach().to(packed.codes.device).float() * packed.global_scale).contiguous()
+        layer._suit_device()
         return layer
 
     @classmethod
@@ -95,25 +118,56 @@ class Linear(nn.Module):
         format = _core.format_of(op)
         if linear.in_features % _core.block_size(format) != 0:
             raise ValueError(f"in_features is {linear.in_features}; expected a multiple of {_core.block_size(format)}")
-        weight = quantize(_ops.addressable(linear.weight.detach()), format=format)
-        return cls.from_weight(weight, bias=linear.bias, op=op, rule=rule, input_scale=input_scale)
+        values = linear.weight.detach()
+        options: dict[str, Any] = {"op": op, "rule": rule, "input_scale": input_scale, "dtype": values.dtype}
+        if values.is_meta:
+            return cls(linear.in_features, linear.out_features, bias=linear.bias is not None, device="meta", **options)
+        return cls.from_weight(quantize(_ops.addressable(values), format=format), bias=linear.bias, **options)
 
     @classmethod
     def from_checkpoint(
-        cls, tensors: Mapping[str, torch.Tensor], name: str, *, op: str | None = None, expert: int | None = None
+        cls,
+        tensors: Mapping[str, torch.Tensor],
+        name: str,
+        *,
+        op: str | None = None,
+        expert: int | None = None,
+        config: object = None,
     ) -> "Linear":
-        """The layer `name` of a gpt-oss, Quark, ModelOpt or compressed-tensors checkpoint, under that one's op."""
-        layer = read_layer(tensors, name, expert)
-        op = op or layer.op
+        """The layer `name` of a gpt-oss, Quark, ModelOpt, compressed-tensors or DeepSeek-V4 checkpoint.
+
+        `config` tells its op: the checkpoint's folder or config.json, or that as a mapping or transformers' object.
+        """
+        scheme = None
+        if config is not None:
+            quantization = Quantization(config)
+            if not quantization.convention:
+                raise ValueError("config has no quantization_config; expected that of the checkpoint")
+            for note in quantization.notes:
+                warnings.warn(note, stacklevel=2)
+            scheme = quantization.scheme(name.removesuffix("."))
+        return cls._from_matrix(name, _one_expert(read_matrix(tensors, name, scheme, op), name, expert))
+
+    @classmethod
+    def _from_matrix(
+        cls, name: str, matrix: Matrix, device: torch.device | None = None, dtype: torch.dtype | None = None
+    ) -> "Linear":
         # A shard has gaps, and a file may put a tensor at any address.
-        codes, scales = _ops.addressable(layer.weight.codes), layer.weight.scales.contiguous()
-        weight = dataclasses.replace(layer.weight, codes=codes, scales=scales)
+        codes, scales = _ops.addressable(matrix.weight.codes.to(device)), matrix.weight.scales.to(device).contiguous()
+        weight, factors = dataclasses.replace(matrix.weight, codes=codes, scales=scales), matrix.input_factors
+        if factors is not None and (factors.shape != weight.shape[1:] or not factors.isfinite().all()):
+            raise ValueError(
+                f"{name}.pre_quant_scale is {list(factors.shape)}; expected {weight.shape[1]} finite values"
+            )
         try:
-            return cls.from_weight(
-                weight, bias=layer.bias, op=op, input_scale=layer.input_scale if op == "nvfp4" else None
+            layer = cls.from_weight(
+                weight, bias=matrix.bias, op=matrix.op, rule=matrix.rule, input_scale=matrix.input_scale, dtype=dtype
             )
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}: {error}") from None
+        layer.input_factors = None if factors is None else factors.to(codes.device, torch.float32, copy=True)
+        layer._suit_device()
+        return layer
 
     @property
     def fp4_weight(self) -> Fp4Tensor:
@@ -126,7 +180,37 @@ class Linear(nn.Module):
             global_scale=self.global_scale,
         )
 
+    @property
+    def weight(self) -> torch.Tensor:
+        """For code that reads nn.Linear's. It cannot be written, and each use of its values dequantises them."""
+        dtype = self._dtype or torch.bfloat16
+        if torch.compiler.is_compiling():
+            return self._dequantised(dtype)
+        shape = (self.out_features, self.in_features)
+        return LazyWeight(shape, dtype, self.codes.device, lambda: self._dequantised(dtype))
+
+    def _dequantised(self, dtype: torch.dtype) -> torch.Tensor:
+        format = "mxfp4" if self.op.startswith("mxfp4") else "nvfp4"
+        values: torch.Tensor = _ops.dequantize(self.codes, self.scales, format, self.layout, self.scale_layout)
+        if self._scalars is not None:
+            values = values * self._scalars[0, :1]
+        if self.row_scales is not None:
+            values = values * self.row_scales[:, None]
+        if self.input_factors is not None:
+            values = values * self.input_factors
+        return values.to(dtype)
+
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.product(x, self.bias)
+
+    def product(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        """`forward` with the caller's bias in place of the layer's."""
+        if torch._C._is_any_autocast_enabled() and (dtype := autocast_dtype(x)) is not None:
+            x = x.to(dtype)
+        elif self._dtype is torch.float32 and x.dtype is torch.float32:
+            return self.product(x.bfloat16(), bias).float()
+        if self._has_vectors or (self._has_scalars and torch.compiler.is_compiling()):
+            return self._product_with_tensors(x, bias)
         result: torch.Tensor = _ops.gemm(
             x,
             self.codes,
@@ -134,11 +218,23 @@ class Linear(nn.Module):
             self.op,
             self.layout,
             self.scale_layout,
-            self.bias,
+            bias,
             self.global_scale,
             self.input_scale,
             self.rule,
         )
+        return result
+
+    def _product_with_tensors(self, x: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        if self.input_factors is not None:
+            x = (x * self.input_factors).to(x.dtype)
+        factors: dict[str, object] = {"alpha_tensor": self.row_scales}
+        if self._scalars is not None and self.op == "nvfp4":
+            factors["a_global_scale_tensor"] = self._scalars[1, :1]
+        if self._scalars is not None and self.row_scales is None:
+            factors |= {"alpha_tensor": self._scalars[2, :1], "alpha_is_whole": self.op == "nvfp4"}
+        arguments = (x, self.codes, self.scales, self.op, self.layout, self.scale_layout, bias)
+        result: torch.Tensor = _ops.gemm(*arguments, rule=self.rule, **factors)
         return result
 
     def extra_repr(self) -> str:
@@ -176,6 +272,10 @@ class Linear(nn.Module):
                 state_dict = state_dict | {prefix + name: tensor for name, tensor in repacked.items()}
             shape = (self.out_features, self.in_features)
             like = self.codes.new_empty(0, device="meta")
+            for name in _OPTIONAL_TENSORS:
+                if prefix + name in state_dict and getattr(self, name) is None:
+                    size = self.out_features if name == "row_scales" else self.in_features
+                    setattr(self, name, self.codes.new_ones(size, dtype=torch.float32))
             scales = empty_fp4(like, shape, _core.format_of(stored["op"]), "plain", stored["scale_layout"]).scales
             if scales.shape != self.scales.shape:
                 self.scales = self.scales.new_zeros(scales.shape)
@@ -188,37 +288,57 @@ class Linear(nn.Module):
         whole = all(prefix + name in state_dict for name in ("codes", "scales"))
         return whole and not self.codes.is_meta and len(layouts) == 2 and not layouts.issubset(PORTABLE_LAYOUTS)
 
-    def _apply(self, *arguments: Any, **options: Any) -> "Linear":  # noqa: ANN401
-        super()._apply(*arguments, **options)
-        self._suit_device()
-        return self
+    def __setattr__(self, name: str, value: Any) -> None:  # noqa: ANN401
+        super().__setattr__(name, value)
+        if name in ("op", "global_scale", "input_scale") and "_scalars" in self._buffers:
+            self._mirror_scalars()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # Earlier releases pickled layers without them.
+        if "_scalars" not in self._buffers:
+            self._add_optional_buffers()
+
+    def _add_optional_buffers(self) -> None:
+        for name in self._FP32_BUFFERS:
+            self.register_buffer(name, None, persistent=name != "_scalars")
+        self._mirror_scalars()
 
     def _suit_device(self) -> None:
         if is_foreign(self.codes, self.layout):
             self._hold(repack(self.fp4_weight))
+        self._mirror_scalars()
+
+    def _mirror_scalars(self) -> None:
+        # Buffers are slow to reach, and every call asks these.
+        self._has_vectors = any(getattr(self, name) is not None for name in _OPTIONAL_TENSORS)
+        self._has_scalars = self.op.startswith("nvfp4")
+        if not self._has_scalars:
+            self._scalars = None
+            return
+        # Rows of 16 bytes, since compilers copy inputs that are not aligned so.
+        scalars = torch.ones(3, 4, dtype=torch.float32, device="cpu")
+        scalars[0], scalars[1] = float(self.global_scale), float(self.input_scale) if self.op == "nvfp4" else 1.0
+        scalars[2] = scalars[0] * scalars[1]
+        if self._scalars is None or self._scalars.device != self.codes.device:
+            self._scalars = scalars.to(self.codes.device)
+        else:
+            # In place, for captured graphs.
+            with torch.inference_mode(self._scalars.is_inference()):
+                self._scalars.copy_(scalars)
 
     def _hold(self, weight: Fp4Tensor) -> None:
         self.codes, self.scales = weight.codes, weight.scales
         self.layout, self.scale_layout = weight.layout, weight.scale_layout
 
 
-def swap_linears(model: nn.Module, *, op: str = "mxfp4-w4a16", skip: Iterable[str] = ("lm_head",)) -> list[str]:
-    """Replaces each nn.Linear inside `model`, and returns their names. An entry of `skip` names a module, or the last
-    parts of such a name, and spares all that it holds. Subclasses of nn.Linear stay, as their owners may read weights.
-    """
-    if isinstance(model, nn.Linear):
-        raise TypeError("model is an nn.Linear; expected a module that holds some. Use Linear.from_linear")
-    spared = [f".{name}." for name in ([skip] if isinstance(skip, str) else skip)]
-    block = _core.block_size(_core.format_of(op))
-    names = []
-    for name, module in model.named_modules(remove_duplicate=False):
-        if type(module) is nn.Linear and not any(part in f".{name}." for part in spared):
-            if module.in_features % block != 0:
-                raise ValueError(f"{name} has {module.in_features} inputs; expected a multiple of {block}, or skip it")
-            names.append(name)
-    # By name, so that each old layer's memory is freed as it is replaced.
-    for name in names:
-        owner, _, attribute = name.rpartition(".")
-        parent = model.get_submodule(owner)
-        setattr(parent, attribute, Linear.from_linear(getattr(parent, attribute), op=op))
-    return names
+def _one_expert(matrix: Matrix, name: str, expert: int | None) -> Matrix:
+    weight = matrix.weight
+    if len(weight.shape) == 2:
+        if expert is not None:
+            raise ValueError(f"expert is {expert}; expected None, since {name} holds one matrix")
+        return matrix
+    if expert is None or not 0 <= expert < weight.shape[0]:
+        raise ValueError(f"expert is {expert}; expected 0 to {weight.shape[0] - 1}, the experts in {name}")
+    weight = dataclasses.replace(weight, codes=weight.codes[expert], scales=weight.scales[expert])
+    return dataclasses.replace(matrix, weight=weight, bias=None if matrix.bias is None else matrix.bias[expert])

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import nn
 
 from . import _core, _ops
+from ._layer import Layer, autocast_dtype
 from ._state import is_foreign, native_layouts, read_state, state_tensor
 from ._tensors import Experts, Fp4Tensor, empty_fp4, repack
 
@@ -26,11 +26,15 @@ _STORED_FIELDS = (
 )
 
 
-class MoE(nn.Module):
+class MoE(Layer):
     """`fp4jit.moe` on bf16 or fp16 input, without the router. This constructor makes zero weights, for
     `load_state_dict`, which also brings the biases, the global scales, the expert map and every option.
     """
 
+    _FP32_BUFFERS = _FP32_TENSORS
+
+    topk: int | None = None
+    """The experts for each token, which `warm_up` and `tune` must know. A call may have any number."""
     w13_codes: torch.Tensor
     w13_scales: torch.Tensor
     w13_layout: str
@@ -82,15 +86,20 @@ class MoE(nn.Module):
         rule: str | None = None,
         expert_map: torch.Tensor | None = None,
         weight_on_input: bool = False,
+        topk: int | None = None,
+        dtype: torch.dtype | None = None,
     ) -> "MoE":
-        """Repacks `experts` for speed, on their device. The op defaults to the w4a16 one of their format."""
+        """Repacks `experts` for speed, on their device. The op defaults to the w4a16 one of their format.
+
+        `topk` and `dtype`, that of the activations, tell `warm_up` and `tune` what calls will come.
+        """
         _core.check_experts(experts)
         op = op or f"{experts.w13.format}-w4a16"
         if _core.format_of(op) != experts.w13.format:
             raise ValueError(f"w13.format is {experts.w13.format}; expected {_core.format_of(op)} for the op {op}")
         packed = repack(experts)
         layer = cls(*packed.w2.shape, op=op, activation=packed.activation, device="meta")
-        layer.rule, layer.weight_on_input = rule, weight_on_input
+        layer.rule, layer.weight_on_input, layer.topk, layer._dtype = rule, weight_on_input, topk, dtype
         layer.gate_layout, layer.limit = packed.gate_layout, None if packed.limit is None else float(packed.limit)
         for name in _WEIGHTS:
             layer._hold(name, getattr(packed, name))
@@ -111,6 +120,8 @@ class MoE(nn.Module):
         )
 
     def forward(self, x: torch.Tensor, topk_ids: torch.Tensor, topk_weights: torch.Tensor) -> torch.Tensor:
+        if x.dtype is torch.float32 and (autocast_dtype(x) is not None or self._dtype is torch.float32):
+            return self.forward(x.to(autocast_dtype(x) or torch.bfloat16), topk_ids, topk_weights).float()
         result: torch.Tensor = _ops.moe(
             x,
             topk_ids,
@@ -146,12 +157,13 @@ class MoE(nn.Module):
         return ", ".join(f"{field}={getattr(self, field)}" for field in fields)
 
     def get_extra_state(self) -> torch.Tensor:
-        return state_tensor({"version": _STATE_VERSION} | self._fields())
+        return state_tensor({"version": _STATE_VERSION, "topk": self.topk} | self._fields())
 
     def set_extra_state(self, state: torch.Tensor) -> None:
         stored = read_state(state, _STATE_VERSION, _STORED_FIELDS)
         for field in _STORED_FIELDS:
             setattr(self, field, stored[field])
+        self.topk = stored.get("topk") or self.topk
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: object
@@ -186,21 +198,6 @@ class MoE(nn.Module):
         for name in _OPTIONAL_TENSORS:
             if name in given and getattr(self, name) is None:
                 setattr(self, name, torch.zeros_like(given[name], device=device))
-
-    def _apply(self, *arguments: Any, **options: Any) -> "MoE":  # noqa: ANN401
-        # Casting a module passes over integers, and global scales must not be rounded.
-        self._view_global_scales(torch.int32)
-        try:
-            super()._apply(*arguments, **options)
-        finally:
-            self._view_global_scales(torch.float32)
-        self._suit_device()
-        return self
-
-    def _view_global_scales(self, dtype: torch.dtype) -> None:
-        for name in _FP32_TENSORS:
-            if (tensor := getattr(self, name)) is not None:
-                setattr(self, name, tensor.view(dtype))
 
     def _suit_device(self) -> None:
         for name in _WEIGHTS:

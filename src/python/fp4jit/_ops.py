@@ -15,7 +15,8 @@ _library.define(
     "gemm(Tensor a, Tensor b, Tensor b_scales, str op='mxfp4', str b_layout='plain', str b_scale_layout='plain', "
     "Tensor? bias=None, float alpha=1.0, float? a_global_scale=None, str? rule=None, ScalarType? out_dtype=None, "
     "Tensor? a_scales=None, str a_scale_layout='plain', str? activation=None, str? gate_layout=None, "
-    "float? limit=None, Tensor? alpha_tensor=None, Tensor? a_global_scale_tensor=None) -> Tensor"
+    "float? limit=None, Tensor? alpha_tensor=None, Tensor? a_global_scale_tensor=None, "
+    "bool alpha_is_whole=False) -> Tensor"
 )
 _library.define(
     "moe(Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor w13, Tensor w13_scales, Tensor w2, Tensor w2_scales, "
@@ -28,6 +29,9 @@ _library.define(
 _library.define(
     "quantize(Tensor x, str format='mxfp4', str? rule=None, float global_scale=1.0, str scale_layout='plain') "
     "-> (Tensor, Tensor)"
+)
+_library.define(
+    "dequantize(Tensor codes, Tensor scales, str format='mxfp4', str layout='plain', str scale_layout='plain') -> Tensor"
 )
 
 _ALIGNMENT = 16
@@ -65,6 +69,7 @@ def _gemm(
     limit: float | None = None,
     alpha_tensor: torch.Tensor | None = None,
     a_global_scale_tensor: torch.Tensor | None = None,
+    alpha_is_whole: bool = False,
 ) -> torch.Tensor:
     if alpha_tensor is not None and alpha != 1:
         raise ValueError(f"alpha is {alpha}; expected 1, since alpha_tensor takes its place")
@@ -77,7 +82,9 @@ def _gemm(
     )
     choices = choices_of(op, out_dtype, rule, activation, gate_layout)
     factor = alpha if alpha_tensor is None else alpha_tensor.contiguous()
-    scale = a_global_scale if a_global_scale_tensor is None else a_global_scale_tensor
+    scale: object = a_global_scale if a_global_scale_tensor is None else a_global_scale_tensor
+    if alpha_is_whole:
+        scale = (scale,)
     result: torch.Tensor = _core.gemm(activations, weights, choices, None, bias, factor, scale, limit, None)
     return result
 
@@ -192,10 +199,23 @@ def _quantize(
     return codes, scales
 
 
+def _traced_dequantize(codes: torch.Tensor, *rest: object) -> torch.Tensor:
+    return codes.new_empty((*codes.shape[:-1], 2 * codes.shape[-1]), dtype=torch.bfloat16)
+
+
+def _dequantize(
+    codes: torch.Tensor, scales: torch.Tensor, format: str = "mxfp4", layout: str = "plain", scale_layout: str = "plain"
+) -> torch.Tensor:
+    out = _traced_dequantize(codes)
+    _core.dequantize(_weights(codes, scales, format, layout, scale_layout), out)
+    return out
+
+
 for _name, _real, _traced in (
     ("gemm", _gemm, _traced_gemm),
     ("moe", _moe, _traced_moe),
     ("quantize", _quantize, _traced_quantize),
+    ("dequantize", _dequantize, _traced_dequantize),
 ):
     _library.impl(_name, _real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"fp4jit::{_name}", _traced, lib=_library)
@@ -203,3 +223,4 @@ for _name, _real, _traced in (
 gemm = torch.ops.fp4jit.gemm.default
 moe = torch.ops.fp4jit.moe.default
 quantize = torch.ops.fp4jit.quantize.default
+dequantize = torch.ops.fp4jit.dequantize.default

@@ -1,0 +1,49 @@
+"""`Linear.weight`: a tensor whose shape, dtype and device cost nothing, and whose values are dequantised at each use."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+
+def _refuse_writing() -> NoReturn:
+    raise RuntimeError("the weight of an fp4jit Linear cannot be written; make a new one with Linear.from_linear")
+
+
+class LazyWeight(torch.Tensor):
+    _compute: Callable[[], torch.Tensor]
+
+    def __new__(
+        cls, shape: Sequence[int], dtype: torch.dtype, device: torch.device, compute: Callable[[], torch.Tensor]
+    ) -> "LazyWeight":
+        weight: LazyWeight = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+        weight._compute = compute
+        return weight
+
+    def __repr__(self, **options: object) -> str:
+        return repr(self._compute())
+
+    # Having this also keeps PyTorch's fused paths, which would bypass the layer, from taking the weight.
+    @classmethod
+    def __torch_function__(cls, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:  # noqa: ANN401
+        name = getattr(function, "__name__", "")
+        if name in ("__setitem__", "__set__") and isinstance(args[0], cls):
+            if name == "__setitem__" or function.__self__.__name__ == "data":
+                _refuse_writing()
+        if name in ("tolist", "numpy", "__array__", "__dlpack__", "contiguous"):
+            args = (args[0]._compute(), *args[1:])
+        with torch._C.DisableTorchFunctionSubclass():
+            return function(*args, **(kwargs or {}))
+
+    @classmethod
+    def __torch_dispatch__(cls, operator: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:  # noqa: ANN401
+        if operator is torch.ops.aten.detach.default:
+            return cls(args[0].shape, args[0].dtype, args[0].device, args[0]._compute)
+        kwargs = kwargs or {}
+        for place, argument in enumerate(operator._schema.arguments):
+            value = args[place] if place < len(args) else kwargs.get(argument.name)
+            if isinstance(value, cls) and argument.alias_info is not None and argument.alias_info.is_write:
+                _refuse_writing()
+        args, kwargs = tree_map_only(cls, lambda weight: weight._compute(), (args, kwargs))
+        return operator(*args, **kwargs)
