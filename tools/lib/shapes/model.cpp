@@ -59,6 +59,8 @@ class ModelReader {
     if (type_ == nullptr) {
       guess(name.empty() ? "it names no \"model_type\""
                          : fmt::format("the model type '{}' is not known", excerpt(name)));
+    } else if (type_->dropped_by_vllm && options_.engine == Engine::vllm) {
+      reject("the model type '{}' is not known under vLLM. {}", name, kAboutAnyModel);
     } else {
       config_.add_defaults(type_->defaults);
       weights_ = weights_of(config_, *type_, options_);
@@ -144,6 +146,9 @@ class ModelReader {
     if (options_.expert_parallel > 1 && std::ranges::none_of(weights_, &Weights::is_routed)) {
       reject("it has no experts to share; leave --ep out");
     }
+    if (options_.expert_parallel > options_.tensor_parallel) {
+      note("--ep above --tp means data parallelism, under which the plugin leaves the experts to vLLM");
+    }
     dtype_ = activations_type();
     if (config_.is_multimodal()) note("only the layers of its language model are given");
     const Quantisation asked = quantisation();
@@ -154,6 +159,10 @@ class ModelReader {
     bool has_op = false;
     for (const Weights& weights : weights_) {
       for (const Scheme& scheme : schemes.of(weights)) {
+        if (scheme.op && weights.blocks.empty() && options_.engine == Engine::vllm) {
+          note(fmt::format("skipped {}, which the plugin leaves to vLLM", weights.label));
+          continue;
+        }
         if (scheme.op) add_quantised(weights, scheme);
         if (!scheme.other.empty()) beyond_ops[scheme.other].push_back(weights.label);
         has_op = has_op || scheme.op;
@@ -206,9 +215,11 @@ class ModelReader {
     const std::int64_t ranks = options_.expert_parallel;
     if (weights.experts < ranks) reject("{} ranks cannot share its {} experts; change --ep", ranks, weights.experts);
     fields.set(&Problem::activation, weights.activation).set(&Problem::topk, weights.topk);
+    Weights padded = weights;
+    if (options_.engine == Engine::vllm) padded.k = round_up(weights.k, block_size(format_of(op)));
     // The first ranks take what is left over.
     for (const std::int64_t local : std::set{weights.experts / ranks, ceil_div(weights.experts, ranks)}) {
-      add_batches(result_.layers, weights, weights.parts.back().n, fields.set(&Problem::experts, local));
+      add_batches(result_.layers, padded, weights.parts.back().n, fields.set(&Problem::experts, local));
     }
   }
 

@@ -39,7 +39,8 @@ constexpr auto kModelTypes = std::to_array<ModelType>({
      .defaults = R"({"tie_word_embeddings": true})"},
     {.types = "phi", .attention = {"self_attn", "q_proj k_proj v_proj", "dense"}, .gated = false,
      .dense = {{"mlp", "fc1", "fc2"}, kWidth}},
-    {.types = "persimmon", .attention = {"self_attn", "query_key_value", "dense"}, .gated = false, .dense = kNeoX},
+    {.types = "persimmon", .attention = {"self_attn", "query_key_value", "dense"}, .gated = false, .dense = kNeoX,
+     .dropped_by_vllm = true},
     {.types = "gpt_neox", .blocks = "gpt_neox.layers", .attention = {"attention", "query_key_value", "dense"},
      .gated = false, .dense = kNeoX},
 
@@ -54,7 +55,7 @@ constexpr auto kModelTypes = std::to_array<ModelType>({
      .defaults = kHeadsOf128},
 
     {.types = "qwen2_moe", .experts = kExperts, .shared = kQwenShared, .shared_gate = true},
-    {.types = "qwen3_moe", .experts = kExperts},
+    {.types = "qwen3_moe", .experts = kExperts, .shared = kQwenShared},
     {.types = "qwen3_next", .mixer = Mixer::delta_net, .experts = kExperts, .shared = kQwenShared,
      .shared_by_sequence = true, .shared_gate = true},
     {.types = "qwen3_5 qwen3_5_text", .mixer = Mixer::split_delta_net},
@@ -68,7 +69,7 @@ constexpr auto kModelTypes = std::to_array<ModelType>({
      .defaults = R"({"first_k_dense_replace": 1})"},
     {.types = "deepseek_v4", .blocks = "layers", .mixer = Mixer::unknown, .dense = kNone,
      .experts = {{"ffn.experts", "w1 w3", "w2"}, kExpertWidth},
-     .shared = {{"ffn.shared_experts", "w1 w3", "w2"}, kExpertWidth}, .shared_by_sequence = true},
+     .shared = {{"ffn.shared_experts", "w1 w3", "w2"}, kExpertWidth}},
 
     {.types = "nemotron_h", .blocks = "backbone.layers", .mixer = Mixer::mamba_or_another,
      .attention = {"mixer", "q_proj k_proj v_proj", "o_proj"}, .gated = false,

@@ -37,9 +37,10 @@ struct ModelType {
   FeedForward shared{};               // where the config has "n_shared_experts", that many are one
   bool shared_by_sequence = false;    // under data parallelism vLLM shares out their tokens, and not their weights
   bool shared_gate = false;           // they have a router of one row
-  bool is_gpt_oss = false;            // its own activation and sharding, and as published only its experts are FP4
+  bool is_gpt_oss = false;            // its own activation, and as published only its experts are FP4
   bool vllm_refuses_float16 = false;  // and takes bfloat16
-  std::string_view defaults = "{}";   // of transformers, for members that published files leave out
+  bool dropped_by_vllm = false;
+  std::string_view defaults = "{}";  // of transformers, for members that published files leave out
 };
 
 // Null for one that is not known.

@@ -7,7 +7,6 @@
 #include <string_view>
 #include <utility>
 
-#include "base/arithmetic.hpp"
 #include "base/error.hpp"
 #include "base/text.hpp"
 
@@ -244,8 +243,7 @@ class Model {
     const Blocks& blocks = schedule_.experts;
     const std::int64_t latent = type_.mixer == Mixer::mamba_or_another ? config_.size("moe_latent_size") : 0;
     const std::int64_t hidden = latent != 0 ? latent : hidden_;
-    std::int64_t width = options_.expert_parallel > 1 ? config_.need(key) : share(key);
-    if (type_.is_gpt_oss && options_.engine == Engine::vllm) width = round_up(width, block_size(Format::mxfp4));
+    const std::int64_t width = options_.expert_parallel > 1 ? config_.need(key) : share(key);
     add_pair("expert ", blocks, names, width, hidden);
     weights_.back().is_routed = weights_[weights_.size() - 2].is_routed = true;
     if (has_engine()) {
@@ -256,9 +254,7 @@ class Model {
       layer.parts.push_back(down);
       layer.k = width;
       layer.experts = config_.need(experts_key(config_));
-      layer.topk =
-          config_.need(config_.has("experts_per_token") && !config_.has("num_experts_per_tok") ? "experts_per_token"
-                                                                                               : "num_experts_per_tok");
+      layer.topk = config_.need("num_experts_per_tok");
       layer.activation = experts_activation();
     }
     if (latent != 0) {
@@ -281,11 +277,9 @@ class Model {
   }
 
   void add_output_layer() {
-    constexpr std::int64_t kVllmVocabularyUnit = 64;
     const std::int64_t words = config_.size("vocab_size");
     if (words == 0 || config_.flag("tie_word_embeddings")) return;
-    const std::int64_t rows = options_.engine == Engine::vllm ? round_up(words, kVllmVocabularyUnit) / ranks_ : words;
-    add("lm_head", {}, "", "lm_head", {rows}, hidden_).is_spared = true;
+    add("lm_head", {}, "", "lm_head", {words}, hidden_).is_spared = true;
   }
 
   const ModelConfig& config_;
