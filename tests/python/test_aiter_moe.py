@@ -80,6 +80,21 @@ def test_aiters_own_enumerators_and_weights_marked_as_not_shuffled(random, devic
     assert_close(call(x, routing, **arguments), want)
 
 
+@pytest.mark.parametrize("gate_mode, dtype", [("separated", torch.bfloat16), ("interleave", torch.float4_e2m1fn_x2)])
+def test_the_callers_type_of_activations_and_output(random, device, gate_mode, dtype):
+    layer, routing = random_layer(random, E, H, INNER), random_routing(random, T, E, TOPK)
+    x = torch.randn(T, H, dtype=torch.bfloat16, device=device)
+    arguments = arguments_of(layer, device, gate_mode) | {"quant_dtype_a": dtype, "quant_dtype_a2": dtype}
+    output = torch.full_like(x, torch.nan)
+    got = call(x, routing, output=output, **arguments)
+    assert np.array_equal(got, host(output))
+    # The other mode has this type by default.
+    other = arguments_of(layer, device, "interleave" if gate_mode == "separated" else "separated")
+    assert_close(got, call(x, routing, **other))
+    with pytest.raises(ValueError, match=r"output has shape \[1, 128\]"):
+        call(x, routing, output=output[:1], **arguments)
+
+
 REFUSED = {
     "quant_type": QuantType.No,
     "activation": 3,
@@ -93,6 +108,16 @@ REFUSED = {
     "linear_beta": 25.0,
     "shared_expert_id": 0,
     "stage2_scatter": object(),
+    "quant_type_a": QuantType.No,
+    "quant_dtype_a": torch.float8_e4m3fn,
+    "quant_dtype_a2": torch.bfloat16,
+    "clamp_shared": False,
+    "herd_topk": 2,
+    "herd_routed_scaling_factor": 2.5,
+    "deterministic": True,
+    "w1_global_scale": torch.ones(E, 2),
+    "w2_global_scale": torch.ones(E),
+    "mxfp8_copy_out": (torch.ones(2), torch.ones(2)),
 } | dict.fromkeys(
     ["a1_scale", "a2_scale", "shared_w1", "shared_w2", "shared_w1_scale", "shared_w2_scale"], torch.ones(2)
 )
@@ -101,5 +126,5 @@ REFUSED = {
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_would_not_be_followed_is_refused(random, name):
     arguments = arguments_of(random_layer(random, E, H, INNER), "cpu") | {name: REFUSED[name]}
-    with pytest.raises(TypeError if name == "dtype" else ValueError, match=f"^{name} is .*; expected"):
+    with pytest.raises(TypeError if "dtype" in name else ValueError, match=f"^{name} is .*; expected"):
         call(torch.ones(T, H, dtype=torch.bfloat16), random_routing(random, T, E, TOPK), **arguments)

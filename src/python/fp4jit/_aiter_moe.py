@@ -5,7 +5,7 @@ from enum import IntEnum
 import torch
 
 from . import _ops
-from ._aiter_types import E8M0, FP4, as_bytes
+from ._aiter_types import E8M0, FP4, as_bytes, check_output, refuse_given
 
 
 class ActivationType(IntEnum):
@@ -38,12 +38,6 @@ def _value(option: object) -> object:
     return option if isinstance(option, (int, str)) else getattr(option, "value", option)
 
 
-def _refuse_given(why: str, default: object = None, **arguments: object) -> None:
-    for name, value in arguments.items():
-        if value is not None and (default is None or value != default):
-            raise ValueError(f"{name} is given; expected {default}, since {why}")
-
-
 def _weight_layout(weight: torch.Tensor) -> str:
     # The mark is lost when a tensor is moved or becomes a parameter, so its absence tells nothing.
     return "aiter" if getattr(weight, "is_shuffled", True) else "plain"
@@ -52,6 +46,20 @@ def _weight_layout(weight: torch.Tensor) -> str:
 def _expert_map(mask: torch.Tensor) -> torch.Tensor:
     is_local = mask != 0
     return torch.where(is_local, is_local.cumsum(0, dtype=torch.int32) - 1, -1)
+
+
+def _quantises(
+    by_default: bool, wide: torch.dtype, kind: object, first: torch.dtype | None, second: torch.dtype | None
+) -> bool:
+    """Whether both products take MXFP4 activations, given the caller's kind of quantisation and type for each."""
+    if first not in (None, FP4, wide):
+        raise TypeError(f"quant_dtype_a is {first}; expected None, {FP4} or {wide}")
+    quantises = by_default if first is None else first == FP4
+    if second not in (None, FP4 if quantises else wide):
+        raise TypeError(f"quant_dtype_a2 is {second}; expected None or {FP4 if quantises else wide}, as in stage 1")
+    if _value(kind) not in (None, QuantType.per_1x32) and (quantises or _value(kind) != QuantType.No):
+        raise ValueError(f"quant_type_a is {kind!r}; expected None or QuantType.per_1x32")
+    return quantises
 
 
 def fused_moe(
@@ -87,19 +95,36 @@ def fused_moe(
     shared_w2_scale: torch.Tensor | None = None,
     shared_expert_id: int = -1,
     stage2_scatter: object = None,
+    output: torch.Tensor | None = None,
+    quant_type_a: object = None,
+    quant_dtype_a: torch.dtype | None = None,
+    quant_dtype_a2: torch.dtype | None = None,
+    clamp_shared: bool = True,
+    herd_topk: int = 0,
+    herd_routed_scaling_factor: float = 1.0,
+    deterministic: bool = False,
+    w1_global_scale: torch.Tensor | None = None,
+    w2_global_scale: torch.Tensor | None = None,
+    mxfp8_copy_out: object = None,
 ) -> torch.Tensor:
     """The layer for shuffled MXFP4 weights and scales. The zeros that the two pads count are multiplied as the rest."""
-    _refuse_given("hidden_states are quantised inside the call", a1_scale=a1_scale, a2_scale=a2_scale)
-    _refuse_given("tuning chooses the kernels", block_size_M=block_size_M or None)
-    _refuse_given(
+    refuse_given("hidden_states are quantised inside the call", a1_scale=a1_scale, a2_scale=a2_scale)
+    refuse_given("tuning chooses the kernels", block_size_M=block_size_M or None)
+    refuse_given(
         "tuning chooses the kernels", 0, splitk=splitk, moe_sorting_dispatch_policy=moe_sorting_dispatch_policy
     )
-    _refuse_given("it is for the activation Situv2", beta=beta, linear_beta=linear_beta)
-    _refuse_given("the result is not sent to other ranks", stage2_scatter=stage2_scatter)
+    refuse_given("it is for the activation Situv2", beta=beta, linear_beta=linear_beta)
+    refuse_given("the result is not sent to other ranks", stage2_scatter=stage2_scatter)
     shared = "a shared expert must be one of w1 and w2, with a slot of its own"
-    _refuse_given(shared, shared_w1=shared_w1, shared_w2=shared_w2)
-    _refuse_given(shared, shared_w1_scale=shared_w1_scale, shared_w2_scale=shared_w2_scale)
-    _refuse_given(shared, -1, shared_expert_id=shared_expert_id)
+    refuse_given(shared, shared_w1=shared_w1, shared_w2=shared_w2)
+    refuse_given(shared, shared_w1_scale=shared_w1_scale, shared_w2_scale=shared_w2_scale)
+    refuse_given(shared, -1, shared_expert_id=shared_expert_id)
+    refuse_given(shared, True, clamp_shared=clamp_shared)
+    refuse_given("the caller does the routing", 0, herd_topk=herd_topk)
+    refuse_given("the caller does the routing", 1.0, herd_routed_scaling_factor=herd_routed_scaling_factor)
+    refuse_given("a token's bits may depend on the size of its batch", False, deterministic=deterministic)
+    refuse_given("fp4jit.moe is the call for NVFP4", w1_global_scale=w1_global_scale, w2_global_scale=w2_global_scale)
+    refuse_given("the result is not quantised", mxfp8_copy_out=mxfp8_copy_out)
     if _value(quant_type) != QuantType.per_1x32:
         raise ValueError(f"quant_type is {quant_type!r}; expected QuantType.per_1x32")
     name = next((name for kind, name in _ACTIVATIONS.items() if kind == _value(activation)), None)
@@ -113,14 +138,20 @@ def fused_moe(
     if w1_scale is None or w2_scale is None:
         raise ValueError(f"{'w1_scale' if w1_scale is None else 'w2_scale'} is None; expected the shuffled scales")
 
+    if output is not None:
+        check_output(output, "output", hidden_states.shape, hidden_states.device)
+        if output.dtype != hidden_states.dtype:
+            raise TypeError(f"output has dtype {output.dtype}; expected {hidden_states.dtype}, that of hidden_states")
     tokens = topk_ids.shape[0]
+    quantises = gate_layout == "halves" and (name != "gpt-oss" or tokens >= _SWIGLU_FP4_TOKENS)
+    quantises = _quantises(quantises, hidden_states.dtype, quant_type_a, quant_dtype_a, quant_dtype_a2)
+
     if num_local_tokens is not None:
         counts = torch.arange(tokens, device=topk_ids.device)[:, None] < num_local_tokens.reshape(1)
         topk_ids = torch.where(counts, topk_ids, -1)
     if bias1 is not None and gate_layout == "interleaved16":
         # It stays in halves, whatever the order of the rows is.
         bias1 = interleave16(bias1)
-    quantises = gate_layout == "halves" and (name != "gpt-oss" or tokens >= _SWIGLU_FP4_TOKENS)
     result: torch.Tensor = _ops.moe(
         hidden_states,
         topk_ids,
@@ -143,4 +174,4 @@ def fused_moe(
         expert_map=None if expert_mask is None else _expert_map(expert_mask),
         weight_on_input=doweight_stage1,
     )
-    return result
+    return result if output is None else output.copy_(result)

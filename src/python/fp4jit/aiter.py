@@ -4,7 +4,8 @@ import torch
 
 from . import _ops
 from ._aiter_moe import ActivationType, QuantType, fused_moe, interleave16
-from ._aiter_types import E8M0, FP4, as_bytes
+from ._aiter_triton import gemm_afp4wfp4, gemm_afp4wfp4_pre_quant, gemm_afp4wfp4_preshuffle
+from ._aiter_types import E8M0, FP4, as_bytes, refuse_given, require_matrices
 
 __all__ = [
     "ActivationType",
@@ -13,16 +14,14 @@ __all__ = [
     "e8m0_shuffle",
     "fused_moe",
     "gemm_a4w4",
+    "gemm_afp4wfp4",
+    "gemm_afp4wfp4_pre_quant",
+    "gemm_afp4wfp4_preshuffle",
     "per_1x32_f4_quant_hip",
     "shuffle_scale_a16w4",
     "shuffle_weight",
     "shuffle_weight_a16w4",
 ]
-
-
-def _require_matrix(x: torch.Tensor, name: str) -> None:
-    if x.ndim != 2:
-        raise ValueError(f"{name} has shape {list(x.shape)}; expected two axes")
 
 
 def gemm_a4w4(
@@ -35,11 +34,16 @@ def gemm_a4w4(
     alpha: float | None = 1.0,
     beta: float | None = 0.0,
     bpreshuffle: bool | None = True,
+    apreshuffle: bool | None = False,
+    global_A_scale: torch.Tensor | None = None,
+    global_B_scale: torch.Tensor | None = None,
 ) -> torch.Tensor:
     """alpha * A @ B.T + bias. Both scales are shuffled, and B is unless `bpreshuffle` is False."""
+    refuse_given("A is read row by row", False, apreshuffle=apreshuffle)
+    refuse_given("fp4jit.gemm is the call for NVFP4", global_A_scale=global_A_scale, global_B_scale=global_B_scale)
     if bias is not None and beta not in (None, 0.0, 1.0):
         raise ValueError(f"beta is {beta}; expected 0 or 1, since a bias is added as it is")
-    _require_matrix(B, "B")
+    require_matrices(B=B)
     result: torch.Tensor = _ops.gemm(
         as_bytes(A, "A", FP4).reshape(-1, A.shape[-1]),
         as_bytes(B, "B", FP4),
@@ -55,13 +59,15 @@ def gemm_a4w4(
     return result.view(*A.shape[:-1], B.shape[0])
 
 
-def dynamic_mxfp4_quant(x: torch.Tensor, scaling_mode: str = "even") -> tuple[torch.Tensor, torch.Tensor]:
-    """uint8 codes and column-major uint8 scales, by the rule `even`."""
+def dynamic_mxfp4_quant(
+    x: torch.Tensor, scaling_mode: str = "even", shuffle: bool = False
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """uint8 codes and column-major uint8 scales, by the rule `even`. With `shuffle`, what gemm_a4w4 takes."""
     if scaling_mode != "even":
         raise ValueError(f"scaling_mode is {scaling_mode!r}; expected 'even'. fp4jit.quantize has the other rules")
-    _require_matrix(x, "x")
-    codes, scales = _ops.quantize(x, rule="even")
-    return codes, scales.t().contiguous().t()
+    require_matrices(x=x)
+    codes, scales = _ops.quantize(x, rule="even", scale_layout="aiter" if shuffle else "plain")
+    return (codes.view(FP4), scales.view(E8M0)) if shuffle else (codes, scales.t().contiguous().t())
 
 
 def per_1x32_f4_quant_hip(
@@ -71,27 +77,44 @@ def per_1x32_f4_quant_hip(
     shuffle: bool = False,
     num_rows: torch.Tensor | None = None,
     num_rows_factor: int = 1,
+    hadamard_rotate: bool = False,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Codes and scales by the rule `rceil`. All rows are quantised, also those that `num_rows` would let it skip."""
-    if scale is not None:
-        raise ValueError("scale is given; expected None, since MXFP4's scales come from the values")
+    refuse_given("MXFP4's scales come from the values", scale=scale)
+    refuse_given("x is quantised as it is; rotate it first", False, hadamard_rotate=hadamard_rotate)
     if quant_dtype != FP4:
         raise TypeError(f"quant_dtype is {quant_dtype}; expected {FP4}")
-    _require_matrix(x, "x")
+    require_matrices(x=x)
     codes, scales = _ops.quantize(x, rule="rceil", scale_layout="aiter" if shuffle else "plain")
     return codes.view(FP4), scales.view(E8M0)
 
 
-def shuffle_weight(x: torch.Tensor, layout: tuple[int, int] = (16, 16), use_int4: bool = False) -> torch.Tensor:
-    """Codes [..., N, K/2] in the layout `aiter`."""
+def shuffle_weight(
+    x: torch.Tensor,
+    layout: tuple[int, int] = (16, 16),
+    use_int4: bool = False,
+    is_guinterleave: bool = False,
+    gate_up: bool = False,
+    pad_k_to: int = 0,
+) -> torch.Tensor:
+    """Codes [..., N, K/2] in the layout `aiter`, after zeros have padded K/2 to a multiple of `pad_k_to`."""
     if tuple(layout) != (16, 16) or use_int4:
         raise ValueError(f"layout is {layout} and use_int4 is {use_int4}; expected (16, 16) and False")
+    if is_guinterleave:
+        refuse_given("is_guinterleave is set", 0, pad_k_to=pad_k_to)
+        return shuffle_weight_a16w4(x, 16, gate_up)
+    if pad_k_to < 0:
+        raise ValueError(f"pad_k_to is {pad_k_to}; expected 0 or more")
     codes = as_bytes(x, "x", FP4)
-    if x.ndim < 2 or x.shape[-2] % 16 != 0 or x.shape[-1] % 32 != 0:
+    if pad_k_to and x.ndim >= 2:
+        codes = torch.nn.functional.pad(codes, (0, -x.shape[-1] % pad_k_to))
+    if x.ndim < 2 or x.shape[-2] % 16 != 0 or codes.shape[-1] % 32 != 0:
         raise ValueError(f"x has shape {list(x.shape)}; expected [..., N, K/2] with N a multiple of 16 and K of 64")
     tiles = codes.unflatten(-1, (-1, 16)).unflatten(-3, (-1, 16)).transpose(-3, -2)
-    result: torch.Tensor = tiles.clone(memory_format=torch.contiguous_format).view(x.shape).view(x.dtype)
+    result: torch.Tensor = tiles.clone(memory_format=torch.contiguous_format).view(codes.shape).view(x.dtype)
     result.is_shuffled = True  # type: ignore[attr-defined, unused-ignore]
+    if pad_k_to:
+        vars(result).update(aiter_original_k=x.shape[-1], aiter_padded_k=codes.shape[-1])
     return result
 
 
@@ -99,7 +122,7 @@ def e8m0_shuffle(scale: torch.Tensor | None) -> torch.Tensor | None:
     """Scales [R, C] in the layout `aiter`, padded with zeros to multiples of 256 and 8."""
     if scale is None:
         return None
-    _require_matrix(scale, "scale")
+    require_matrices(scale=scale)
     return _shuffle_scales(as_bytes(scale, "scale", E8M0), 256, 0).view(scale.dtype)
 
 
