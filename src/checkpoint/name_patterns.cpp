@@ -14,6 +14,9 @@ namespace {
 constexpr std::size_t kLongestExpression = 2000;
 constexpr std::ptrdiff_t kMostGroups = 32;
 constexpr std::size_t kLongestName = 256;
+// Every layer is tried against each.
+constexpr std::size_t kMostExpressions = 500;
+constexpr std::size_t kMostShellPatterns = 5000;
 
 std::regex expression_of(const std::string& text) {
   static const std::regex long_repetition(R"(\{(\d*,)?\d{3})");
@@ -43,6 +46,10 @@ void NamePatterns::add(const std::string& entry) {
     shell_patterns_.push_back(entry);
   } else {
     names_.insert(entry);
+  }
+  if (expressions_.size() > kMostExpressions || shell_patterns_.size() > kMostShellPatterns) {
+    reject("a list of layers is above the limit of {} regular expressions or {} shell patterns; list the names",
+           kMostExpressions, kMostShellPatterns);
   }
 }
 

@@ -90,8 +90,14 @@ std::vector<std::string> conversions_for(const Database& database) {
   for (const auto& [format, values, codes, scales] : kinds) {
     const Rule rule = format == Format::mxfp4 ? Rule::even : Rule::modelopt;
     sources.insert(conversion_source({.kind = quantise, .format = format, .rule = rule, .value_dtype = values}));
-    sources.insert(
-        conversion_source({.kind = repack, .format = format, .output_codes = codes, .output_scales = scales}));
+    for (const Layout given : {Layout::plain, Layout::aiter}) {
+      sources.insert(conversion_source({.kind = repack,
+                                        .format = format,
+                                        .input_codes = given,
+                                        .input_scales = given,
+                                        .output_codes = codes,
+                                        .output_scales = scales}));
+    }
     sources.insert(
         conversion_source({.kind = dequantise, .format = format, .input_codes = codes, .input_scales = scales}));
   }

@@ -1,4 +1,4 @@
-"""fp4jit.torch: the operators, the layer, its checkpoints and its stored state."""
+"""fp4jit.torch: the operators, the layer and its stored state."""
 
 import json
 
@@ -14,10 +14,12 @@ from reference import (
     sm90_codes,
     sm90_scales,
 )
-from torch_support import host, on, torch
+from torch_support import host, needs_gpu, on, torch
 
 import fp4jit
-from fp4jit.torch import Linear, swap_linears
+from fp4jit.torch import Linear
+
+CompileCounterWithBackend = pytest.importorskip("torch._dynamo.testing").CompileCounterWithBackend
 
 N, K = 48, 192
 
@@ -36,6 +38,7 @@ def test_the_operators_pass_pytorchs_checks(random, device, x):
     for operator, arguments in (
         (torch.ops.fp4jit.gemm, (x, codes, scales, "mxfp4-w4a16")),
         (torch.ops.fp4jit.quantize, (x, "mxfp4", None, 1.0, "aiter")),
+        (torch.ops.fp4jit.dequantize, (codes, scales)),
     ):
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
@@ -46,52 +49,6 @@ def test_from_linear_takes_input_of_any_strides(device, x):
     misaligned = torch.cat([x.new_zeros(1), x.flatten()])[1:].view(x.shape)
     for inputs in (x, x.transpose(0, 1), misaligned):
         assert_layer(Linear.from_linear(linear), inputs, host(inputs), weights, bias=host(linear.bias))
-
-
-def test_quark(random, device, x):
-    b = random_fp4(random, (N, K))
-    layer = Linear.from_checkpoint(dict(zip(["up.weight", "up.weight_scale"], on(device, *b), strict=True)), "up")
-    assert_layer(layer, x, decode(*quantize_mxfp4(host(x))), decode(*b))
-
-
-@pytest.mark.parametrize(
-    "name, stem, bias_name",
-    [("mlp.mlp1_weight", "mlp.mlp1_weight.", "mlp.mlp1_bias"), ("down_proj", "down_proj_", "down_proj_bias")],
-)
-def test_gpt_oss(random, device, x, name, stem, bias_name):
-    b = random_fp4(random, (3, N, K))
-    codes, scales = on(device, *b)
-    bias = torch.randn(3, N, dtype=torch.bfloat16, device=device)
-    tensors = {stem + "blocks": codes.view(3, N, -1, 16), stem + "scales": scales, bias_name: bias}
-    assert_layer(Linear.from_checkpoint(tensors, name, expert=2), x, host(x), decode(*b)[2], bias=host(bias[2]))
-    with pytest.raises(ValueError, match="expert is None; expected 0 to 2"):
-        Linear.from_checkpoint(tensors, name)
-
-
-@pytest.mark.parametrize(
-    "names, power",
-    [
-        (("weight", "weight_scale_2", "input_scale"), 1),
-        (("weight_packed", "weight_global_scale", "input_global_scale"), -1),
-    ],
-    ids=["modelopt", "compressed-tensors"],
-)
-def test_nvfp4_checkpoints(random, device, x, names, power):
-    b = random_fp4(random, (N, K), "nvfp4")
-    codes, scales = on(device, *b)
-    values = (codes, torch.tensor(0.25**power), torch.tensor([2.0 ** (-8 * power)]))
-    tensors = {f"up.{name}": value for name, value in zip(names, values, strict=True)}
-    tensors["up.weight_scale"] = scales.view(torch.float8_e4m3fn)
-    weights = decode(*b, "nvfp4") * 0.25
-    rounded = fp4jit.quantize(x.cpu(), format="nvfp4", rule="vllm", global_scale=2.0**-8)
-    inputs = decode(host(rounded.codes), host(rounded.scales), "nvfp4") * 2.0**-8
-    assert_layer(Linear.from_checkpoint(tensors, "up"), x, inputs, weights)
-    assert_layer(Linear.from_checkpoint(tensors, "up", op="nvfp4-w4a16"), x, host(x), weights)
-    del tensors[f"up.{names[1]}"]
-    with pytest.raises(ValueError, match=f"up.{names[1]} is missing"):
-        Linear.from_checkpoint(tensors, "up")
-    with pytest.raises(ValueError, match="name is 'down'.*expected weight"):
-        Linear.from_checkpoint(tensors, "down")
 
 
 def test_a_state_survives_a_cast_a_file_and_another_format(device, x, tmp_path):
@@ -145,9 +102,58 @@ def test_assigned_weights_are_repacked_where_the_device_cannot_multiply_them(ran
     assert_layer(layer, x, host(x), decode(codes, scales))
 
 
-def test_swapping_checks_every_layer_before_it_changes_one(device):
-    model = torch.nn.ModuleDict({"up": torch.nn.Linear(K, N), "odd": torch.nn.Linear(N, N)}).to(device)
-    with pytest.raises(ValueError, match="odd has 48 inputs; expected a multiple of 32, or skip it"):
-        swap_linears(model)
-    assert type(model["up"]) is torch.nn.Linear
-    assert swap_linears(model, skip=["odd"]) == ["up"] and type(model["up"]) is Linear
+@pytest.mark.parametrize("op", ["nvfp4", "nvfp4-w4a16"])
+def test_layers_with_other_global_scales_share_a_compiled_graph_and_its_bits(random, device, x, op):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("inductor" if device == "cuda" else "aot_eager")
+    for index in range(10):
+        codes, scales = on(device, *random_fp4(random, (N, K), "nvfp4"))
+        weight = fp4jit.Fp4Tensor(codes, scales, format="nvfp4", global_scale=0.3 * 1.1**index)
+        layer = Linear.from_weight(weight, op=op, input_scale=0.01 * 1.2**index if op == "nvfp4" else None).half()
+        compiled = torch.compile(layer, backend=counter, fullgraph=True)
+        assert torch.equal(compiled(x), layer(x))
+        layer.global_scale *= 3
+        assert torch.equal(compiled(x), layer(x))
+    assert counter.frame_count == 1
+
+
+def test_the_parts_of_a_fused_weight_keep_their_scales(random, device, x):
+    b, factors = random_fp4(random, (N, K), "nvfp4"), torch.tensor([0.3, 7.0, 0.01]).repeat_interleave(N // 3)
+    weight = fp4jit.Fp4Tensor(*on(device, *b), format="nvfp4", global_scale=0.5)
+    layer = Linear(K, N, bias=False, device=device)
+    layer.load_state_dict(Linear.from_weight(weight, row_scales=factors).bfloat16().state_dict())
+    assert_layer(layer, x, host(x), decode(*b, "nvfp4") * host(factors)[:, None] / 2)
+
+
+def test_the_weight_can_be_read_and_not_written(random, device):
+    b = random_fp4(random, (N, K), "nvfp4")
+    weight = fp4jit.Fp4Tensor(*on(device, *b), format="nvfp4", global_scale=0.25)
+    layer = Linear.from_weight(weight, dtype=torch.float16).float()
+    assert (layer.weight.shape, layer.weight.dtype, layer.weight.device.type) == ((N, K), torch.float32, device)
+    compiled = torch.compile(lambda: layer.weight.T + 0, fullgraph=True, backend="aot_eager")
+    for values in (layer.weight.data.T + 0, compiled(), torch.tensor(layer.weight.tolist()).T):
+        assert np.array_equal(host(values).T, decode(*b, "nvfp4") / 4)
+    for write in (
+        lambda weight: weight.data.zero_(),
+        lambda weight: weight.__setitem__(0, 1),
+        lambda weight: setattr(weight, "data", torch.zeros(N, K)),
+        lambda weight: torch.neg(weight, out=weight),
+    ):
+        with pytest.raises(RuntimeError, match="cannot be written"):
+            write(layer.weight)
+
+
+def test_a_pickle_without_the_later_attributes_opens(device, x):
+    layer = Linear.from_linear(torch.nn.Linear(K, N, device=device), op="nvfp4-w4a16")
+    state = {name: value for name, value in vars(layer).items() if not name.startswith(("_has_", "_dtype"))}
+    state["_buffers"] = {name: getattr(layer, name) for name in ("codes", "scales", "bias")}
+    opened = Linear.__new__(Linear)
+    opened.__setstate__(state)
+    assert torch.equal(opened.to(device)(x), layer(x))
+
+
+@needs_gpu
+def test_a_layer_that_moves_to_a_gpu_takes_its_layout(x):
+    linear = torch.nn.Linear(K, N, dtype=torch.bfloat16)
+    moved, made = Linear.from_linear(linear).cuda(), Linear.from_linear(linear.cuda())
+    assert moved.layout == made.layout and torch.equal(moved(x), made(x))

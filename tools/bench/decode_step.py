@@ -7,14 +7,13 @@ head stays bf16. The linear layers are also timed alone. Every layer has weights
 
 import argparse
 import copy
-import statistics
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
 import torch
+from graph_time import replay_ms
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -45,22 +44,6 @@ class Layer(nn.Module):
         gate, up = self.gate_up(functional.rms_norm(x, (HIDDEN,), self.norms[1])).chunk(2, -1)
         result: Tensor = x + self.down(functional.silu(gate) * up)
         return result
-
-
-def replay_ms(work: Callable[[], object]) -> float:
-    work()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        work()
-    times = []
-    for _ in range(15):
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        start.record()
-        graph.replay()
-        end.record()
-        end.synchronize()
-        times.append(start.elapsed_time(end))
-    return float(statistics.median(times))
 
 
 def inputs_of(linear: nn.Linear | Linear, batch: int) -> Tensor:

@@ -1,4 +1,4 @@
-"""`Linear.weight`: a tensor whose shape, dtype and device cost nothing, and whose values are dequantised at each use."""
+"""`Linear.weight`: its shape, dtype and device cost nothing, and its values are dequantised at each use."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -28,9 +28,9 @@ class LazyWeight(torch.Tensor):
     @classmethod
     def __torch_function__(cls, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:  # noqa: ANN401
         name = getattr(function, "__name__", "")
-        if name in ("__setitem__", "__set__") and isinstance(args[0], cls):
-            if name == "__setitem__" or function.__self__.__name__ == "data":
-                _refuse_writing()
+        writes = name == "__setitem__" or (name == "__set__" and function.__self__.__name__ == "data")
+        if writes and isinstance(args[0], cls):
+            _refuse_writing()
         if name in ("tolist", "numpy", "__array__", "__dlpack__", "contiguous"):
             args = (args[0]._compute(), *args[1:])
         with torch._C.DisableTorchFunctionSubclass():

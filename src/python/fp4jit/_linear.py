@@ -13,7 +13,7 @@ from ._checkpoints import Matrix, read_matrix
 from ._layer import Layer, autocast_dtype
 from ._lazy_weight import LazyWeight
 from ._quantization import Quantization
-from ._state import PORTABLE_LAYOUTS, is_foreign, native_layouts, read_state, state_tensor
+from ._state import PORTABLE_LAYOUTS, in_native_layouts, is_foreign, native_layouts, read_state, state_tensor
 from ._tensors import Fp4Tensor, empty_fp4, quantize, repack
 
 _STATE_VERSION = 1
@@ -303,6 +303,9 @@ class Linear(Layer):
         for name in self._FP32_BUFFERS:
             self.register_buffer(name, None, persistent=name != "_scalars")
         self._mirror_scalars()
+
+    def _take_native_layouts(self) -> None:
+        self._hold(in_native_layouts(self.fp4_weight))
 
     def _suit_device(self) -> None:
         if is_foreign(self.codes, self.layout):

@@ -7,7 +7,7 @@ import torch
 
 from . import _core, _ops
 from ._layer import Layer, autocast_dtype
-from ._state import is_foreign, native_layouts, read_state, state_tensor
+from ._state import in_native_layouts, is_foreign, native_layouts, read_state, state_tensor
 from ._tensors import Experts, Fp4Tensor, empty_fp4, repack
 
 _STATE_VERSION = 1
@@ -198,6 +198,10 @@ class MoE(Layer):
         for name in _OPTIONAL_TENSORS:
             if name in given and getattr(self, name) is None:
                 setattr(self, name, torch.zeros_like(given[name], device=device))
+
+    def _take_native_layouts(self) -> None:
+        for name in _WEIGHTS:
+            self._hold(name, in_native_layouts(self._weight(name)))
 
     def _suit_device(self) -> None:
         for name in _WEIGHTS:

@@ -31,7 +31,8 @@ _library.define(
     "-> (Tensor, Tensor)"
 )
 _library.define(
-    "dequantize(Tensor codes, Tensor scales, str format='mxfp4', str layout='plain', str scale_layout='plain') -> Tensor"
+    "dequantize(Tensor codes, Tensor scales, str format='mxfp4', str layout='plain', str scale_layout='plain') "
+    "-> Tensor"
 )
 
 _ALIGNMENT = 16

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from . import _core
+from ._tensors import Fp4Tensor, repack
 
 PORTABLE_LAYOUTS = ("plain", "aiter")
 
@@ -20,6 +21,11 @@ def native_layouts(rows: int, k: int, like: torch.Tensor) -> tuple[str, str]:
     # A meta or fake tensor lies on no card that could be asked.
     on_card = like if like.is_cuda and type(like) is torch.Tensor else None
     return _core.concrete_layouts(rows, k, "native", "native", on_card)
+
+
+def in_native_layouts(weight: Fp4Tensor) -> Fp4Tensor:
+    is_native = (weight.layout, weight.scale_layout) == native_layouts(weight.shape[-2], weight.shape[-1], weight.codes)
+    return weight if is_native else repack(weight)
 
 
 def state_tensor(state: dict[str, Any]) -> torch.Tensor:

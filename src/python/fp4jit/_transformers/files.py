@@ -1,4 +1,4 @@
-"""A checkpoint's safetensors files, sorted into quantised layers and the rest. A tensor is read when it is asked for."""
+"""A checkpoint's safetensors files, sorted into quantised layers and the rest. A tensor is read on demand."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

@@ -33,6 +33,6 @@ def prepare_swapped_models(root: nn.Module) -> None:
     from .quantizer import Config, Quantizer
 
     for model in root.modules():
-        if isinstance(model, PreTrainedModel) and getattr(model, "hf_quantizer", None) is None:
-            if any(type(module) in MARKS for module in model.modules()):
-                model.hf_quantizer = Quantizer(Config())
+        has_none = isinstance(model, PreTrainedModel) and getattr(model, "hf_quantizer", None) is None
+        if has_none and any(type(module) in MARKS for module in model.modules()):
+            model.hf_quantizer = Quantizer(Config())
