@@ -55,7 +55,8 @@ def test_a_checkpoint_gives_the_logits_of_its_values_and_is_saved_bit_for_bit(
     export, load, device, tmp_path, kind, convention, linears, layers_of_experts
 ):
     made, tokens = export(kind, convention), some_tokens(device)
-    model = load(made.save())
+    # transformers 5.17 runs DeepSeek-V4 in fp32 alone.
+    model = load(made.save(), dtype=torch.float32 if kind == "deepseek_v4" else "auto")
     assert (count(model, Linear), count(model, MoE)) == (linears, layers_of_experts)
     logits = model(tokens).logits
     assert distance(logits, made.reference(device)(tokens).logits) < TOLERANCE

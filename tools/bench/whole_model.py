@@ -101,15 +101,26 @@ def masks_for(model: Model, batch: int, queries: int, keys: Callable[[int], int]
     return masks if len(masks) > 1 else masks["full_attention"]
 
 
+class FullCache:
+    """Every step writes the last place. transformers' sliding caches copy from the host, which no capture allows."""
+
+    def __init__(self, model: Model, batch: int, context: int) -> None:
+        config = model.config
+        kinds = getattr(config, "layer_types", None) or [""] * config.num_hidden_layers
+        self.lengths = [min(context, config.sliding_window) if "sliding" in kind else context for kind in kinds]
+        shapes = ((2, batch, config.num_key_value_heads, length, config.head_dim) for length in self.lengths)
+        self.layers = [torch.randn(shape, device=model.device, dtype=model.dtype) for shape in shapes]
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, index: int, *rest: object) -> tuple[torch.Tensor, ...]:
+        layer = self.layers[index]
+        layer[0, :, :, -1:], layer[1, :, :, -1:] = keys, values
+        return tuple(layer)
+
+
 def decode_step(model: Model, batch: int, context: int) -> Callable[[], torch.Tensor]:
-    config = model.config
-    cache = transformers.StaticCache(config, max_cache_len=context + 32)
-    past = torch.randn(batch, config.num_key_value_heads, context, config.head_dim).to(model.device, model.dtype)
-    for index in range(config.num_hidden_layers):
-        cache.update(past, past, index)
-    tokens = tokens_for(model, batch, 1)
-    masks = masks_for(model, batch, 1, lambda index: int(cache.layers[index].keys.shape[2]))
-    inputs = {"position_ids": torch.full_like(tokens, context), "attention_mask": masks, "past_key_values": cache}
+    cache, tokens = FullCache(model, batch, context), tokens_for(model, batch, 1)
+    masks = masks_for(model, batch, 1, cache.lengths.__getitem__)
+    inputs = {"position_ids": torch.full_like(tokens, context - 1), "attention_mask": masks, "past_key_values": cache}
     return lambda: model(tokens, **inputs).logits
 
 

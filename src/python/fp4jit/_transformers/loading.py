@@ -61,9 +61,13 @@ class Loading:
         for name in self._builders:
             devices[name] = device or getattr(model.get_submodule(name), _ROOM).device
             delattr(model.get_submodule(name), _ROOM)
-        for key, tensor in model.state_dict().items():
-            if key in self._names.state and tensor.shape != (wanted := self._names.state[key].shape):
-                raise ValueError(f"{key} has shape {list(tensor.shape)}; expected {list(wanted)}, by the config")
+        # Beside a quantizer, some versions of transformers check no shapes, and do not cast tensors that they rename.
+        for key, tensor in model.state_dict(keep_vars=True).items():
+            wanted = self._names.state.get(key, tensor)
+            if tensor.shape != wanted.shape:
+                raise ValueError(f"{key} has shape {list(tensor.shape)}; expected {list(wanted.shape)}, by the config")
+            if tensor.element_size() == 2 and tensor.is_floating_point():
+                tensor.data = tensor.data.to(wanted.dtype)
         if device is not None:
             model.to(device)
         with torch.no_grad():
