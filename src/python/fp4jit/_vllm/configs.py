@@ -35,6 +35,7 @@ class _Offering(QuantizationConfig):
 
     tensor_names = MODELOPT
     fp4jit_checkpoint = Checkpoint("{}")
+    fp4jit_causes: tuple[str, ...] = ()
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "_Offering":
@@ -72,12 +73,11 @@ class _Offering(QuantizationConfig):
                     return experts_method(layer, prefix, scheme, self.tensor_names)
                 return Fp4jitLinearMethod(prefix, scheme, self.tensor_names)
         layer.fp4jit_left_for = cause
-        try:
-            return super().get_quant_method(layer, prefix)
-        except Exception:
-            if cause is not None:
-                log.error("fp4jit left %s to vLLM, which cannot run it either: %s", prefix, cause)
-            raise
+        # vLLM may have no kernel for it either, and then loading ends before the report.
+        if cause is not None and cause not in self.fp4jit_causes:
+            self.fp4jit_causes += (cause,)
+            log.info("fp4jit leaves %s and its like to vLLM, for %s", prefix, cause)
+        return super().get_quant_method(layer, prefix)
 
 
 class _OfferingModelOpt(_Offering):

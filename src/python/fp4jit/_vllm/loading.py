@@ -66,7 +66,7 @@ def _finish(model: nn.Module) -> None:
 def _report(model: nn.Module, taken: dict[str, nn.Module]) -> None:
     by_op, by_cause = defaultdict(list), defaultdict(list)
     notes: dict[str, None] = {}
-    for name, layer in taken.items():
+    for layer in taken.values():
         method = layer.quant_method
         by_op[method.op if method.rule is None else f"{method.op} (rule {method.rule})"].append(method.name)
         notes |= dict.fromkeys(layer.quant_config.fp4jit_checkpoint.notes)

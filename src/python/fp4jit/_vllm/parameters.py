@@ -71,7 +71,7 @@ class Fp4Method:
 
     def read_weight(self, layer: nn.Module, stem: str = "") -> Fp4Tensor:
         if hasattr(layer, "fp4jit"):
-            raise RuntimeError(f"{self.name} was repacked by fp4jit and cannot take new weights; restart vLLM")
+            raise RuntimeError(f"{self.name} was repacked by fp4jit and cannot reload its weights; restart vLLM")
         codes, scales = (getattr(layer, stem + name).data for name in (self.names.codes, self.names.scales))
         if self.has_dummy_weights:
             codes.random_(256)
