@@ -65,7 +65,8 @@ def look_inside(model, probes):
     outputs = {}
     for key, (name, *inputs) in probes.items():
         layer = model.get_submodule(name)
-        outputs[key] = layer.forward_modular(*inputs) if len(inputs) == 3 else layer(*inputs)[0]
+        output = layer.forward_modular(*inputs) if len(inputs) == 3 else layer(*inputs)
+        outputs[key] = output[0] if isinstance(output, tuple) else output
     taken = {name: layer for name, layer in model.named_modules() if hasattr(layer, "fp4jit")}
     return {
         "outputs": outputs,
