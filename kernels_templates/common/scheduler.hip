@@ -50,6 +50,20 @@ class Scheduler {
     return make_tile(args, inputs_of_batch(args), index, 0, 0);
   }
 
+  // For a workgroup that takes some columns of all of a token's slots. Tokens come first, so that those which share an
+  // expert find its weights in the cache. A slot without an expert has no row.
+  DEVICE u32 own_token(const KernelArguments& args) { return group_x() % static_cast<u32>(args.rows); }
+  DEVICE Tile tile_of_slot(const KernelArguments& args, u32 slot) {
+    const int* const sorted = experts_of(args).rows_of_slots;
+    const int row = sorted ? sorted[slot] : slot;
+    const int expert = uniform(expert_of_slot(args, slot));
+    Tile tile = make_tile(args, inputs_of_batch(args), 0, group_x() / static_cast<u32>(args.rows), 0);
+    tile.m = uniform(row);
+    tile.m_end = tile.m + (expert != kNoExpert);
+    take_expert(args, greater(expert, 0), tile);
+    return tile;
+  }
+
   // These number a call's row tiles and tiles, for their places in the workspace.
   DEVICE i64 row_tile_index(const KernelArguments& args, const Tile& tile) {
     return i64{tile.batch} * tiles_m(args) + static_cast<u32>(tile.m) / kTileM;
@@ -119,6 +133,12 @@ class Scheduler {
             steps_of_slice(slice)};
   }
 
+  DEVICE void take_expert(const KernelArguments& args, int expert, Tile& tile) {
+    tile.expert = expert;
+    tile.inputs.b += expert * args.b_batch_stride;
+    tile.inputs.b_scale += expert * args.b_scale_batch_stride;
+  }
+
   METHOD u32 first_place() const {
     if constexpr (kStreamK) return StreamK::first_step(stream_group());
     const u32 turn = group_x() / kSplitK;
@@ -157,8 +177,7 @@ class Scheduler {
         tile_.expert = uniform(rows.expert);
         if (!kPersistent || !is_idle() || experts.list.tiles || place_ + group_count_x() >= tiles(args_)) break;
       }
-      tile_.inputs.b += tile_.expert * args_.b_batch_stride;
-      tile_.inputs.b_scale += tile_.expert * args_.b_scale_batch_stride;
+      take_expert(args_, tile_.expert, tile_);
       tile_.inputs_of_rows = experts.inputs_of_rows;
       tile_.lone_input = input_of_slot(args_, tile_.m);
     }

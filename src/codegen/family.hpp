@@ -41,6 +41,7 @@ struct Schedule {
   bool persistent = false;
   int stream_groups = 0;
   int shared_tiles = 0;
+  bool sums_tokens = false;  // a workgroup takes all of a token's slots, and adds their outputs
 };
 
 struct ExtraKnob {

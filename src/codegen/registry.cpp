@@ -51,7 +51,8 @@ Program program_of(const Family& family, const Problem& problem, const Config& c
   program.steps.insert(
       program.steps.begin(),
       {.kernel = "fp4jit_list", .threads = kListThreads, .dependent = dependent, .role = Role::listing});
-  if (problem.grouping == Grouping::moe_down) {
+  program.sums_tokens = family.schedule(variant).sums_tokens;
+  if (problem.grouping == Grouping::moe_down && !program.sums_tokens) {
     program.steps.push_back(
         {.kernel = "fp4jit_sum", .threads = kSumThreads, .dependent = dependent, .role = Role::summing});
   }

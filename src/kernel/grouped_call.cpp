@@ -123,7 +123,7 @@ void Kernel::launch_grouped(std::int64_t m, const GroupedCall& call, Stream stre
     bound.experts.c_scale = bound.c + c.scales_offset();
   }
 
-  const TileCount count = program_.with_row_tiles(bound.experts.list.length);
+  const TileCount count = program_.with_row_tiles(program_.sums_tokens ? m : bound.experts.list.length);
   const auto groups_of = [&](const Step& step) -> std::int64_t {
     switch (step.role) {
       case Role::product: break;

@@ -109,7 +109,7 @@ void launch_layer(const Layer& layer, const Kernel& up, const Kernel& down, cons
   first.arguments.c = memory.intermediate;
   first.lists = memory.lists;
   first.taken_a = memory.outputs;
-  first.next_tile_rows = down.program().rows_per_tile;
+  first.next_tile_rows = down.program().sums_tokens ? 0 : down.program().rows_per_tile;
   up.launch_grouped(layer.up.m, first, stream);
 
   GroupedCall second = down_call(layer, arguments);

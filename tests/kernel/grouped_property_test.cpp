@@ -142,6 +142,39 @@ void check_layers(Op op) {
   check_jobs(jobs);
 }
 
+Config random_teams(Random& random, const Problem& down) {
+  while (true) {
+    const std::int64_t waves_n = random.between(1, 3);
+    const std::int64_t waves_k = random.between(1, 3);
+    Config config = parse_config(fmt::format("mma:tile=1x{}x{},waves=1x{}x{},stages={},overlap={},teams=1",
+                                             16 * waves_n * random.between(1, 2), round_up(down.k, 128 * waves_k),
+                                             waves_n, waves_k, random.between(1, 3), random.between(0, 2)));
+    if (!why_illegal(down, config, target())) return config;
+  }
+}
+
+TEST_CASE("Layers whose second product adds each token's outputs", "[property][experts][teams]") {
+  require_gpu("sm_90");
+  Random random(test_seed());
+  VariantSampler sampler(random.bits());
+  std::vector<Job> jobs;
+  for (int sample = 0; sample < sample_count(12); ++sample) {
+    MoeProblem problem = random_layer(random, kOps.at(sample % 4), kActivations.at(sample / 4 % 4));
+    const Config up = sampler.any(products_of(problem).up);
+    const Config down = random_teams(random, products_of(problem).down);
+    for (const std::int64_t tokens : {problem.tokens, std::int64_t{1}}) {
+      problem.tokens = tokens;
+      const Layer layer = products_of(problem);
+      for (const Traffic traffic : kTraffics) {
+        jobs.push_back({fmt::format("{} + {} {}", text_of(layer.up, up), text_of(layer.down, down), name_of(traffic)),
+                        {{layer.up, up}, {layer.down, down}},
+                        [=, seed = random.bits()] { return check_drawn_layer(layer, up, down, traffic, seed); }});
+      }
+    }
+  }
+  check_jobs(jobs);
+}
+
 TEST_CASE("Dense variants with an activation", "[property][experts][activated]") { check_products(Grouping::none, 12); }
 TEST_CASE("Variants for rows sorted by expert", "[property][experts][grouped]") {
   check_products(Grouping::offsets, 8);

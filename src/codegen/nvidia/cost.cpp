@@ -11,13 +11,13 @@ namespace {
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 
-// Workgroups for which a multiprocessor has the shared memory, the warps and the registers.
+// Workgroups for which a multiprocessor has the shared memory, the warps and the registers. Here, a team counts as one.
 double room_for(const Variant& variant, const Geometry& geometry, const Engine& engine) {
   constexpr int kReservedBytes = 1024;
-  const int warps = variant.config.waves() + engine.feeder_warps;
-  return real(
-      std::min<std::int64_t>({(variant.target.shared_bytes + kReservedBytes) / (geometry.shared_bytes + kReservedBytes),
-                              64 / warps, 2048 / (warps * round_up(engine.registers, 8))}));
+  const int warps = geometry.teams * variant.config.waves() + engine.feeder_warps;
+  return geometry.teams * real(std::min<std::int64_t>({(variant.target.shared_bytes + kReservedBytes) /
+                                                           (geometry.shared_bytes + kReservedBytes),
+                                                       64 / warps, 2048 / (warps * round_up(engine.registers, 8))}));
 }
 
 }  // namespace
@@ -51,6 +51,7 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
     tiles_ = real(ceil_div(variant.workgroups(), units));
     if (is_grouped(problem))
       tiles_ = expected_rounds(problem, config.tile_m, real(variant.tiles_n() * config.split_k) / units);
+    tiles_ = geometry_.teams == 1 ? tiles_ : real(geometry_.teams * ceil_div(problem.m * variant.tiles_n(), units));
     groups_ = many_tiles_ ? 1 : tiles_;
   }
   resident_ = std::min(room_, groups_);

@@ -48,6 +48,7 @@ Geometry::Geometry(const Variant& variant)
       token_groups(divide_up(variant.config.tile_m, 8)),
       planes(planes_of(variant.problem)),
       cluster_size(variant.config.extra(kClusterKnob.name) != 0 ? variant.config.split_k : 1),
+      teams(has_teams(variant.config) ? static_cast<int>(variant.problem.topk) : 1),
       natural_order(uses_tma(variant.config) || gathers(variant.config) || variant.problem.b_layout == Layout::sm90_v1),
       exchanges(variant.config.split_k == cluster_size && can_store_from_registers(variant.problem) &&
                 can_exchange(token_groups, cluster_size * variant.config.waves_k)),
@@ -57,6 +58,12 @@ Geometry::Geometry(const Variant& variant)
   const Config& config = variant.config;
   const std::int64_t rings = std::int64_t{config.waves()} * config.stages * row_groups * group_bytes;
   const std::int64_t operands = rings_offset + rings;
+  if (has_teams(config)) {
+    sums_offset = operands;
+    control_offset = round_up(operands + std::int64_t{sizeof(float)} * config.waves_k * config.tile_n, 128);
+    shared_bytes = teams * control_offset;
+    return;
+  }
   const std::int64_t parts = std::int64_t{cluster_size} * config.waves_k;
   const std::int64_t fragments = std::int64_t{config.tile_n} / 16 * token_groups;
   const std::int64_t sums =
@@ -124,7 +131,7 @@ int shared_tiles(const Variant& variant) {
 Program product_program(const Variant& variant, int feeder_warps) {
   const Config& config = variant.config;
   const Geometry geometry(variant);
-  Step step = product_step(config, 32 * (config.waves() + feeder_warps));
+  Step step = product_step(config, 32 * (geometry.teams * config.waves() + feeder_warps));
   step.dynamic_shared_bytes = static_cast<int>(geometry.shared_bytes);
   step.dependent = config.extra(kOverlapKnob.name) != 0;
   if (is_persistent(config)) step.most_groups = variant.target.compute_units;
@@ -157,10 +164,12 @@ void emit_geometry(const Variant& variant, SourceBuilder& source) {
       .constant("kGroupBytes", geometry.group_bytes)
       .constant("kRingsOffset", static_cast<int>(geometry.rings_offset))
       .constant("kSumsOffset", static_cast<int>(geometry.sums_offset))
-      .constant("kControlOffset", static_cast<int>(geometry.control_offset))
-      .include(geometry.exchanges ? "nvidia/exchange.hip" : "nvidia/reduce.hip")
-      .alias("Reduction", geometry.exchanges ? "RegisterExchange" : "BufferedReduction")
-      .include(variant.problem.b_layout == Layout::sm90_v1 ? "nvidia/sm90_stream.hip" : "nvidia/standard_stream.hip");
+      .constant("kControlOffset", static_cast<int>(geometry.control_offset));
+  if (!has_teams(variant.config)) {
+    source.include(geometry.exchanges ? "nvidia/exchange.hip" : "nvidia/reduce.hip")
+        .alias("Reduction", geometry.exchanges ? "RegisterExchange" : "BufferedReduction");
+  }
+  source.include(variant.problem.b_layout == Layout::sm90_v1 ? "nvidia/sm90_stream.hip" : "nvidia/standard_stream.hip");
 }
 
 }  // namespace fp4jit::nvidia

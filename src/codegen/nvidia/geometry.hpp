@@ -19,6 +19,7 @@ struct Geometry {
   int token_groups;  // of 8
   int planes;        // 2 where an fp16 value of A becomes the sum of two bf16 values
   int cluster_size;
+  int teams;                 // of warps in a workgroup. All below is of one team, but for shared_bytes.
   bool natural_order;        // images hold A in its own order
   bool exchanges;            // its sums take the way of exchange.hip, not of reduce.hip
   std::int64_t image_bytes;  // of one step's activations

@@ -12,7 +12,9 @@ inline constexpr ExtraKnob kTmaKnob{"tma", 1};
 inline constexpr ExtraKnob kGatherKnob{"gather", 1};
 inline constexpr ExtraKnob kFeedersKnob{"feeders", 1};
 inline constexpr ExtraKnob kStreamKKnob{"streamk", 1024};
+inline constexpr ExtraKnob kTeamsKnob{"teams", 1};
 
+inline bool has_teams(const Config& config) { return config.extra(kTeamsKnob.name) != 0; }
 inline bool uses_tma(const Config& config) { return config.extra(kTmaKnob.name) != 0; }
 inline bool gathers(const Config& config) { return config.extra(kGatherKnob.name) != 0; }
 inline bool is_persistent(const Config& config) { return config.extra(kPersistentKnob.name) != 0; }

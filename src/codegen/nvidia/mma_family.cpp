@@ -1,4 +1,4 @@
-// The rules and variants of kernels_templates/nvidia/mma.hip.
+// The rules and variants of kernels_templates/nvidia/mma.hip and mma_teams.hip.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -46,12 +46,48 @@ void add_depths(Config config, const Problem& problem, const Target& target, std
   }
 }
 
+std::int64_t warps_of(const Variant& variant) { return std::int64_t{Geometry(variant).teams} * variant.config.waves(); }
+
+// Each slot reads its expert's weights for itself, which pays only while few slots share an expert.
+void add_teams(const Problem& problem, std::vector<Config>& configs) {
+  if (problem.grouping != Grouping::moe_down || expected_rows(problem) > 2 * expected_matrices(problem)) return;
+  const std::int64_t steps = ceil_div(problem.k, kStepK);
+  Config config{.family = "mma", .tile_m = 1};
+  config.set_extra(kTeamsKnob.name, 1);
+  for (const int waves_n : {1, 2, 3, 4}) {
+    config.waves_n = waves_n;
+    for (const int row_groups : {1, 2}) {
+      config.tile_n = 16 * row_groups * waves_n;
+      for (const int waves_k : {1, 2, 3, 4, 6, 8, 16}) {
+        config.waves_k = waves_k;
+        const std::int64_t turns = ceil_div(steps, waves_k);
+        config.tile_k = static_cast<int>(std::min<std::int64_t>(turns * waves_k * kStepK, kMaxKnob));
+        for (const int stages : {1, 2, 3, 4, 6}) {
+          config.stages = stages;
+          if (waves_k <= steps && stages <= turns && (stages > 1 || turns <= 2)) configs.push_back(config);
+        }
+      }
+    }
+  }
+}
+
+std::optional<std::string> why_teams_illegal(const Variant& variant) {
+  const auto& [problem, config, target] = variant;
+  if (problem.grouping != Grouping::moe_down) return "teams are for a layer's second product";
+  if (config.tile_m != 1 || config.split_k != 1 || config.tile_k < problem.k) {
+    return "a team takes one row whole, so tile M and split must be 1, and tile K must hold K";
+  }
+  if (warps_of(variant) > 32) return fmt::format("{} teams of {} waves exceed 32 waves", problem.topk, config.waves());
+  if (config.tile_n > 32 * config.waves()) return "a team needs a thread for each column; lower tile N";
+  return std::nullopt;
+}
+
 // A grouped product's workgroups hide each other's starts, so there the compiler must leave room for several.
 int groups_per_unit(const Variant& variant) {
   if (!is_grouped(variant.problem)) return 1;
   const std::int64_t warps = 4 * (512 / round_up(registers_needed(Geometry(variant)) + kSpareRegisters, 8));
   const std::int64_t by_memory = variant.target.shared_bytes / Geometry(variant).shared_bytes;
-  return static_cast<int>(std::clamp<std::int64_t>(std::min(warps / variant.config.waves(), by_memory), 1, 16));
+  return static_cast<int>(std::clamp<std::int64_t>(std::min(warps / warps_of(variant), by_memory), 1, 16));
 }
 
 class MmaFamily final : public NvidiaFamily {
@@ -59,13 +95,14 @@ class MmaFamily final : public NvidiaFamily {
   [[nodiscard]] std::string_view name() const override { return "mma"; }
   [[nodiscard]] bool serves(const Target& /*target*/) const override { return true; }
   [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override {
-    static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob};
+    static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob, kTeamsKnob};
     return kKnobs;
   }
   [[nodiscard]] std::vector<Config> examples() const override {
     return {parse_config("mma:tile=1x32x512,waves=1x2x2,stages=2,split=3"),
             parse_config("mma:tile=32x64x512,waves=1x2x4,stages=2"),
-            parse_config("mma:tile=16x64x256,waves=1x4x1,stages=3,split=2,cluster=1,overlap=1")};
+            parse_config("mma:tile=16x64x256,waves=1x4x1,stages=3,split=2,cluster=1,overlap=1"),
+            parse_config("mma:tile=1x32x512,waves=1x2x2,stages=2,teams=1")};
   }
 
   [[nodiscard]] std::optional<std::string> why_illegal(const Variant& variant) const override {
@@ -74,10 +111,11 @@ class MmaFamily final : public NvidiaFamily {
     if (config.tile_m > kMaxTileM || (config.tile_m % 8 != 0 && 8 % config.tile_m != 0)) {
       return fmt::format("tile M must be 1, 2, 4 or a multiple of 8 up to {}", kMaxTileM);
     }
+    if (auto why = has_teams(config) ? why_teams_illegal(variant) : std::nullopt) return why;
     if (auto why = why_geometry_illegal(variant)) return why;
     const Geometry geometry(variant);
     if (geometry.row_groups > kMaxRowGroups) return fmt::format("a wave takes at most {} rows", 16 * kMaxRowGroups);
-    if (registers_needed(geometry) > std::min<std::int64_t>(255, 2048 / round_up(config.waves(), 4))) {
+    if (registers_needed(geometry) > std::min<std::int64_t>(255, 2048 / round_up(warps_of(variant), 4))) {
       return "its accumulators would spill; use a smaller tile or fewer waves";
     }
     return std::nullopt;
@@ -109,6 +147,7 @@ class MmaFamily final : public NvidiaFamily {
         }
       }
     }
+    add_teams(problem, configs);
     return shortlist(*this, problem, target, std::move(configs));
   }
 
@@ -121,7 +160,12 @@ class MmaFamily final : public NvidiaFamily {
 
   void emit(const Variant& variant, SourceBuilder& source) const override {
     emit_geometry(variant, source);
-    source.constant("kGroupsPerUnit", groups_per_unit(variant)).include("nvidia/mma.hip");
+    source.constant("kGroupsPerUnit", groups_per_unit(variant));
+    if (has_teams(variant.config)) {
+      source.constant("kTeamBytes", static_cast<int>(Geometry(variant).control_offset)).include("nvidia/mma_teams.hip");
+    } else {
+      source.include("nvidia/mma.hip");
+    }
   }
 };
 

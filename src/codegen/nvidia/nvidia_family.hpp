@@ -16,7 +16,8 @@ class NvidiaFamily : public Family {
     return {.band = 8,
             .persistent = is_persistent(variant.config),
             .stream_groups = stream_groups(variant.config),
-            .shared_tiles = shared_tiles(variant)};
+            .shared_tiles = shared_tiles(variant),
+            .sums_tokens = has_teams(variant.config)};
   }
 
   [[nodiscard]] virtual CostModel cost_model(const Variant& variant) const = 0;
