@@ -45,14 +45,20 @@ bool transforms_at_run_time(const Json& transforms) {
 Quantisation read_compressed_tensors(const Json& config) {
   Quantisation result{.convention = "compressed-tensors"};
   add_patterns(result.left_alone, config, {"ignore"});
+  std::vector<std::pair<std::string, Scheme>> targets;
   for (const Json& group : object_member(config, "config_groups")) {
     Scheme scheme = scheme_of(operand_of(object_member(group, "weights"), false),
                               operand_of(object_member(group, "input_activations"), true));
     if (is_set(member(group, "output_activations"))) scheme = {.other = "quantised outputs"};
     note_unknown(result, group, "targets weights input_activations output_activations format");
-    if (std::ranges::count(list_member(group, "targets"), "Linear") != 0) result.otherwise = scheme;
-    add_patterns(result.groups.emplace_back(NamePatterns(), std::move(scheme)).layers, group, {"targets"});
+    for (std::string& target : list_member(group, "targets")) {
+      if (target == "Linear") result.otherwise = scheme;
+      targets.emplace_back(std::move(target), scheme);
+    }
   }
+  // The exporter tries them in the order of their text.
+  std::ranges::sort(targets, {}, [](const auto& target) { return std::string_view(target.first); });
+  add_groups(result, targets);
 
   if (transforms_at_run_time(object_member(config, "transform_config"))) {
     put_beyond_ops(result, "activations that are rotated first (transform_config)");

@@ -3,6 +3,8 @@
 
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "checkpoint/quantisation.hpp"
 
@@ -19,6 +21,9 @@ struct Operand {
 };
 
 Scheme scheme_of(const Operand& weights, const Operand& activations, Rule rule = Rule::even);
+
+// Each entry is a name or a pattern. Of two patterns that match a layer, the earlier wins.
+void add_groups(Quantisation& quantisation, const std::vector<std::pair<std::string, Scheme>>& entries);
 
 // For something that changes every quantised layer's meaning, as in "inputs that are rotated first".
 void put_beyond_ops(Quantisation& quantisation, const std::string& cause);

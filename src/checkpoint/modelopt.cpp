@@ -28,13 +28,12 @@ Scheme scheme_of_algorithm(const Json& recipe) {
 }
 
 void read_mixed_layers(Quantisation& result, const Json& layers) {
+  std::vector<std::pair<std::string, Scheme>> entries;
   for (const auto& [name, recipe] : layers.items()) {
-    const Scheme scheme = scheme_of_algorithm(recipe);
-    auto group = std::ranges::find(result.groups, scheme, &Quantisation::Group::scheme);
-    if (group == result.groups.end()) group = result.groups.insert(group, {.scheme = scheme});
-    group->layers.add(name);
-    if (name.ends_with(".experts")) group->layers.add(name + ".*");
+    entries.emplace_back(name, scheme_of_algorithm(recipe));
+    if (name.ends_with(".experts")) entries.emplace_back(name + ".*", scheme_of_algorithm(recipe));
   }
+  add_groups(result, entries);
 }
 
 }  // namespace

@@ -33,6 +33,22 @@ std::regex expression_of(const std::string& text) {
   }
 }
 
+std::string longest_literal(std::string_view pattern) {
+  std::string_view longest;
+  for (std::string_view rest = pattern.substr(0, pattern.find('[')); !rest.empty();) {
+    const std::string_view run = rest.substr(0, rest.find_first_of("*?"));
+    if (run.size() > longest.size()) longest = run;
+    rest.remove_prefix(std::min(run.size() + 1, rest.size()));
+  }
+  return std::string(longest);
+}
+
+bool matches_any(const std::vector<const char*>& patterns, std::string_view name) {
+  const std::string text(name);
+  return std::ranges::any_of(patterns,
+                             [&](const char* pattern) { return fnmatch(pattern, text.c_str(), FNM_NOESCAPE) == 0; });
+}
+
 void check_length(std::string_view name) {
   if (name.size() > kLongestName) reject("the name {} is above the limit of {} bytes", excerpt(name), kLongestName);
 }
@@ -43,7 +59,7 @@ void NamePatterns::add(const std::string& entry) {
   if (entry.starts_with("re:")) {
     expressions_.push_back(expression_of(entry.substr(3)));
   } else if (entry.find_first_of("*?[") != std::string::npos) {
-    shell_patterns_.push_back(entry);
+    shell_patterns_.push_back({entry, longest_literal(entry)});
   } else {
     names_.insert(entry);
   }
@@ -55,15 +71,16 @@ void NamePatterns::add(const std::string& entry) {
 
 bool NamePatterns::matches(std::string_view name) const {
   check_length(name);
-  return lists(name) || matches_shell_pattern(name) || matches_expression(name);
+  return lists(name) || matches_any(shell_patterns_for(name), name) || matches_expression(name);
 }
 
 bool NamePatterns::covers(std::string_view name) const {
   check_length(name);
+  const std::vector<const char*> patterns = shell_patterns_for(name);
   for (std::string_view owner = name; !owner.empty();) {
     if (matches_expression(owner)) return true;
     for (std::string_view tail = owner;; tail.remove_prefix(tail.find('.') + 1)) {
-      if (lists(tail) || matches_shell_pattern(tail)) return true;
+      if (lists(tail) || matches_any(patterns, tail)) return true;
       if (tail.find('.') == std::string_view::npos) break;
     }
     const std::size_t dot = owner.rfind('.');
@@ -72,11 +89,13 @@ bool NamePatterns::covers(std::string_view name) const {
   return false;
 }
 
-bool NamePatterns::matches_shell_pattern(std::string_view name) const {
-  const std::string text(name);
-  return std::ranges::any_of(shell_patterns_, [&](const std::string& pattern) {
-    return fnmatch(pattern.c_str(), text.c_str(), FNM_NOESCAPE) == 0;
-  });
+// Those that could match the name or a part of it. A model has tens of thousands of names, and few pass this test.
+std::vector<const char*> NamePatterns::shell_patterns_for(std::string_view name) const {
+  std::vector<const char*> patterns;
+  for (const ShellPattern& pattern : shell_patterns_) {
+    if (name.find(pattern.literal) != std::string_view::npos) patterns.push_back(pattern.text.c_str());
+  }
+  return patterns;
 }
 
 bool NamePatterns::matches_expression(std::string_view name) const {

@@ -21,11 +21,16 @@ class NamePatterns {
   [[nodiscard]] bool covers(std::string_view name) const;
 
  private:
-  [[nodiscard]] bool matches_shell_pattern(std::string_view name) const;
+  struct ShellPattern {
+    std::string text;
+    std::string literal;  // a part that every match holds
+  };
+
+  [[nodiscard]] std::vector<const char*> shell_patterns_for(std::string_view name) const;
   [[nodiscard]] bool matches_expression(std::string_view name) const;
 
   std::set<std::string, std::less<>> names_;
-  std::vector<std::string> shell_patterns_;
+  std::vector<ShellPattern> shell_patterns_;
   std::vector<std::regex> expressions_;
 };
 

@@ -1,5 +1,7 @@
 #include "checkpoint/quantisation.hpp"
 
+#include <algorithm>
+
 #include "base/error.hpp"
 #include "base/text.hpp"
 #include "checkpoint/conventions.hpp"
@@ -70,6 +72,18 @@ Scheme scheme_of(const Operand& weights, const Operand& activations, Rule rule) 
   return {.other = fmt::format("{} weights with {} activations", spell(weights), spell(activations))};
 }
 
+void add_groups(Quantisation& quantisation, const std::vector<std::pair<std::string, Scheme>>& entries) {
+  NamePatterns all;  // holds the entries to the limits of one list
+  std::vector<Quantisation::Group>& groups = quantisation.groups;
+  for (const auto& [entry, scheme] : entries) {
+    all.add(entry);
+    // Where a name is listed does not matter, so it needs no group of its own.
+    auto group = all.lists(entry) ? std::ranges::find(groups, scheme, &Quantisation::Group::scheme) : groups.end();
+    if (group == groups.end()) group = groups.insert(group, {.scheme = scheme});
+    group->layers.add(entry);
+  }
+}
+
 void put_beyond_ops(Quantisation& quantisation, const std::string& cause) {
   if (quantisation.otherwise.op) quantisation.otherwise = {.other = cause};
   for (Quantisation::Group& group : quantisation.groups) {
@@ -77,13 +91,15 @@ void put_beyond_ops(Quantisation& quantisation, const std::string& cause) {
   }
 }
 
-Scheme Quantisation::scheme(std::string_view name) const {
-  if (leaves_whole_modules ? left_alone.covers(name) : left_alone.matches(name)) return {};
-  for (const Group& group : groups) {
-    if (group.layers.lists(name)) return group.scheme;
-  }
-  for (const Group& group : groups) {
-    if (group.layers.matches(name)) return group.scheme;
+Scheme Quantisation::scheme(std::string_view name, std::string_view alias) const {
+  const auto either = [&](const NamePatterns& patterns, auto has) {
+    return (patterns.*has)(name) || (!alias.empty() && alias != name && (patterns.*has)(alias));
+  };
+  if (either(left_alone, leaves_whole_modules ? &NamePatterns::covers : &NamePatterns::matches)) return {};
+  for (const auto has : {&NamePatterns::lists, &NamePatterns::matches}) {
+    for (const Group& group : groups) {
+      if (either(group.layers, has)) return group.scheme;
+    }
   }
   return otherwise;
 }

@@ -36,8 +36,9 @@ struct Quantisation {
   std::vector<Group> groups;  // a listed name wins over a pattern, and else the first
   Scheme otherwise;
 
-  // For a linear layer's name in the checkpoint, such as model.layers.0.mlp.experts.3.up_proj. Thread-safe.
-  [[nodiscard]] Scheme scheme(std::string_view name) const;
+  // For a linear layer's name in the checkpoint, such as model.layers.0.mlp.experts.3.up_proj. A config may know it by
+  // the `alias` that it has in the model instead. Thread-safe.
+  [[nodiscard]] Scheme scheme(std::string_view name, std::string_view alias = {}) const;
 };
 
 // `config` is a config.json, its `quantization_config` alone, or ModelOpt's hf_quant_config.json. Throws where a

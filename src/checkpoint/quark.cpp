@@ -70,10 +70,16 @@ Quantisation read_quark(const Json& config) {
   const Json& export_options = object_member(config, "export");
   const Json& kv_cache = object_member(config, "kv_cache_quant_config");
   const std::vector<std::string> kv_layers = list_member(export_options, "kv_cache_group");
+  std::vector<std::pair<std::string, Scheme>> patterns;
   for (const auto& [pattern, layer] : object_member(config, "layer_quant_config").items()) {
     const bool feeds_kv_cache = kv_cache.contains(pattern) || std::ranges::count(kv_layers, pattern) != 0;
-    result.groups.emplace_back(NamePatterns(), scheme_of_layer(layer, feeds_kv_cache)).layers.add(pattern);
+    patterns.emplace_back(pattern, scheme_of_layer(layer, feeds_kv_cache));
   }
+  // Quark takes the first that matches, but saving sorts them. A narrow pattern has an effect only ahead of a wide one.
+  std::ranges::sort(patterns, {}, [](const auto& entry) {
+    return std::pair(-std::ssize(entry.first), std::string_view(entry.first));
+  });
+  add_groups(result, patterns);
   const Json& linear = object_member(object_member(config, "layer_type_quant_config"), "Linear");
   result.otherwise = scheme_of_layer(linear.is_null() ? object_member(config, "global_quant_config") : linear, false);
 

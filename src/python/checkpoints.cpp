@@ -11,8 +11,8 @@
 namespace fp4jit::python {
 namespace {
 
-nb::tuple scheme_for(const Quantisation& quantisation, const std::string& name) {
-  const Scheme scheme = quantisation.scheme(name);
+nb::tuple scheme_for(const Quantisation& quantisation, const std::string& name, const std::string& alias) {
+  const Scheme scheme = quantisation.scheme(name, alias);
   const std::string op(scheme.op ? name_of(*scheme.op) : "");
   return nb::make_tuple(op, std::string(scheme.op == Op::mxfp4 ? name_of(scheme.rule) : ""), scheme.other);
 }

@@ -135,12 +135,15 @@ def test_the_weight_can_be_read_and_not_written(random, device):
         assert np.array_equal(host(values).T, decode(*b, "nvfp4") / 4)
     for write in (
         lambda weight: weight.data.zero_(),
+        lambda weight: weight.T[:4].mul_(2),
         lambda weight: weight.__setitem__(0, 1),
         lambda weight: setattr(weight, "data", torch.zeros(N, K)),
         lambda weight: torch.neg(weight, out=weight),
     ):
         with pytest.raises(RuntimeError, match="cannot be written"):
             write(layer.weight)
+    layer.weight = given = torch.nn.Parameter(torch.empty(0))
+    assert layer.weight is given and "weight" not in layer.state_dict()
 
 
 def test_a_pickle_without_the_later_attributes_opens(device, x):

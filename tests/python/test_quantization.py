@@ -110,6 +110,15 @@ def test_the_most_exact_entry_decides():
         assert [Quantization(config).scheme(name).op for name in (UP, EXPERT, "model.o_proj")] == ops
 
 
+def test_of_two_patterns_the_exporters_choice_wins():
+    both, inputs = quark_layer(quark_operand(), quark_operand()), MX | {"dynamic": True}
+    groups = {"0": {"targets": ["re:model.*"], "weights": MX, "input_activations": inputs}}
+    groups["1"] = {"targets": ["re:.*up_proj$"], "weights": MX}
+    by_name = {"*mlp.up_proj": quark_layer(quark_operand()), "*mlp*": both}
+    for config in (quark_config(layer_quant_config=by_name), ct_config(MX, config_groups=groups)):
+        assert [Quantization(config).scheme(name).op for name in (UP, "model.mlp.down")] == ["mxfp4-w4a16", "mxfp4"]
+
+
 def test_a_quantised_kv_cache_and_unknown_options_are_reported():
     keys = {"*k_proj": quark_layer(quark_operand(), output_tensors=FP8)}
     quantization = Quantization(

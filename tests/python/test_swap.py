@@ -52,6 +52,21 @@ def test_nvfp4_experts_each_have_their_own_scale(device):
     assert distance(block.experts(x, ids, x[:, :2]), want) < 0.25
 
 
+def test_a_state_whose_experts_are_in_16_bits_is_quantised_as_it_loads(device):
+    saved, loaded = (small_model("gpt_oss").model.layers[0].to(device) for _ in range(2))
+    swap_linears(saved, skip=["experts"])
+    swap_linears(loaded)
+    loaded.load_state_dict(saved.state_dict())
+    swap_linears(saved)
+    x = torch.randn(1, 3, K, device=device).bfloat16()
+    assert torch.equal(loaded.mlp(x)[0], saved.mlp(x)[0])
+
+
+def test_either_name_of_a_shared_owner_spares_its_layers():
+    block = nn.Sequential(linear("meta"))
+    assert swap_linears(nn.Sequential(block, block), skip=["1"]) == [] and type(block[0]) is nn.Linear
+
+
 def test_what_stays_in_16_bits_is_reported(device):
     class Scaled(nn.Linear):
         pass

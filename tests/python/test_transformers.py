@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from exporters import Export, distance, random_fp8, small_model, some_tokens, transformers
-from quantization_configs import modelopt_config
+from quantization_configs import ct_config, ct_operand, modelopt_config
 from torch_support import needs_gpu, torch
 
 import fp4jit.transformers
@@ -165,6 +165,23 @@ def test_experts_take_the_largest_input_scale(export, load):
     assert (layer.op, layer.x_global.item(), layer.mid_global.item()) == ("nvfp4", 0.5, 0.25)
 
 
+def test_a_config_may_use_the_models_names(export, load):
+    made = export("mixtral", "compressed-tensors")
+    weights = ct_operand("nvfp4")
+    groups = {"0": {"targets": ["Linear"], "weights": weights, "input_activations": weights}}
+    groups["1"] = {"targets": [r"re:.*(self_attn|mlp\.experts\.\d)\.\w+_proj$"], "weights": weights}
+    made.config["quantization_config"] = ct_config(weights, config_groups=groups)
+    assert any("block_sparse_moe.experts.0.w1" in key for key in made.tensors)
+    assert load(made.save()).get_submodule(EXPERTS).op == "nvfp4-w4a16"
+
+
+def test_a_layer_that_the_files_hold_in_16_bits_is_reported(export, load):
+    made = export("llama", "modelopt")
+    made.config["quantization_config"] = modelopt_config("W4A16_NVFP4", ignore=[])
+    with pytest.warns(UserWarning, match="quantises lm_head, which the files hold in 16 bits"):
+        load(made.save())
+
+
 def drop(pattern):
     return lambda made: [made.tensors.pop(key) for key in list(made.tensors) if pattern in key]
 
@@ -185,6 +202,7 @@ def configure(**changes):
         (drop("q_proj.weight_scale_2"), "q_proj.weight_scale_2 is missing"),
         (put(f"{EXPERTS}.1.up_proj.input_rotation", torch.eye(32)), "1.up_proj.input_rotation"),
         (put(f"{EXPERTS}.1.up_proj.pre_quant_scale", torch.ones(128)), "1.up_proj.pre_quant_scale"),
+        (put("lm_head.pre_quant_scale", torch.ones(128)), "lm_head.pre_quant_scale"),
         (put(f"{EXPERTS}.smoothing", torch.ones(128)), "experts.smoothing belongs to"),
         (put(f"{EXPERTS}.3.down_proj.weight_scale", torch.full((128, 8), 0x7F, dtype=torch.uint8)), "3.down_proj.*NaN"),
         (put("model.layers.0.mlp.gate.weight", torch.zeros(4, 64, dtype=torch.uint8)), "mlp.gate is quantised"),

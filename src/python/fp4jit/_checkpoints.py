@@ -85,13 +85,18 @@ def global_scales(name: str, tensor: torch.Tensor, *, inverted: bool = False) ->
     return scales
 
 
+def runnable(scheme: Scheme, name: str) -> Scheme:
+    if scheme.other:
+        raise ValueError(f"{name} has {scheme.other}, by its config; expected FP4 weights under one of fp4jit's ops")
+    return scheme
+
+
 def read_matrix(
     tensors: Mapping[str, torch.Tensor], name: str, scheme: Scheme | None = None, op: str | None = None
 ) -> Matrix:
     """The op is `op`, else that of the config's `scheme`, else what the tensors suggest."""
     layer = LayerTensors(tensors, name.removesuffix("."))
-    if scheme is not None and scheme.other:
-        raise ValueError(f"{name} has {scheme.other}, by its config; expected FP4 weights under one of fp4jit's ops")
+    scheme = scheme and runnable(scheme, name)
     codes_part = layer.first("blocks", "weight_packed", "weight")
     scales_part = layer.first("weight_scale", "scales", "scale", "weight_scale_inv")
     if codes_part is None or scales_part is None:

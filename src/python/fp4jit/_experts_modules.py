@@ -1,15 +1,16 @@
 """transformers' modules of experts, which keep their matrices in 3-D parameters: what one computes, if MoE can."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
 from torch import nn
 from torch.nn import functional
 
+from . import _core, _ops
 from ._moe_module import MoE
-from ._tensors import Experts, Fp4Tensor
+from ._tensors import Experts, Fp4Tensor, empty_fp4, quantize
 
 _MOST_EXPERTS, _MOST_TOPK = 1024, 16
 _GATED: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
@@ -52,6 +53,24 @@ class ExpertsForm:
         return MoE.from_experts(
             experts, op=op, rule=rule, weight_on_input=self.weight_on_input, topk=self.topk, dtype=self.dtype
         )
+
+    def quantised(self, parameters: Mapping[str, torch.Tensor], op: str) -> MoE:
+        """The layer for the parameters of a module of this form."""
+        first, second = (parameters[name].detach() for name in (self.first, "down_proj"))
+        if first.is_meta:
+            layer = MoE(self.experts, self.hidden, self.intermediate, op=op, activation=self.activation, device="meta")
+            layer.limit, layer.weight_on_input = self.limit, self.weight_on_input
+            layer.topk, layer._dtype = self.topk, self.dtype
+        else:
+            matrices = (values.mT if self.is_transposed else values for values in (first, second))
+            (w13, w13_global), (w2, w2_global) = (_quantise_each(values, _core.format_of(op)) for values in matrices)
+            if w13_global is not None and self.activation != "relu2":
+                w13_global = w13_global[:, None].repeat(1, 2)
+            names = {"w13_bias": self.first + "_bias", "w2_bias": "down_proj_bias"} if self.has_bias else {}
+            biases = {field: parameters[name].detach().contiguous() for field, name in names.items()}
+            layer = self.layer(w13, w2, op, None, w13_global=w13_global, w2_global=w2_global, **biases)
+        layer._replaced_form = self
+        return layer
 
 
 class RoutedOnInput(nn.Module):
@@ -131,3 +150,13 @@ def _activation(module: nn.Module, *, gated: bool) -> tuple[str, str, float | No
         if ((results[layout] - want).abs() <= _TOLERANCE * capped[1].abs() + 1e-5 * (1 + want.abs())).all():
             return activation, layout, None if limit is None else float(limit)
     raise UnknownExperts(f"its activation is none of {', '.join(_GATED)}")
+
+
+def _quantise_each(values: torch.Tensor, format: str) -> tuple[Fp4Tensor, torch.Tensor | None]:
+    """An expert at a time, which keeps a transposed copy small and gives each its own global scale."""
+    stack, scales = empty_fp4(values, values.shape, format, "plain", "plain"), []
+    for index, matrix in enumerate(values):
+        one = quantize(_ops.addressable(matrix), format=format)
+        stack.codes[index], stack.scales[index] = one.codes, one.scales
+        scales.append(one.global_scale)
+    return stack, torch.tensor(scales, dtype=torch.float32, device=values.device) if format == "nvfp4" else None

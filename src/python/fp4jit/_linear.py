@@ -34,6 +34,8 @@ class Linear(Layer):
     bias: torch.Tensor | None
     row_scales: torch.Tensor | None
     input_factors: torch.Tensor | None
+    _given_weight: torch.Tensor | None = None
+    """What was assigned to `weight`, as in tying. The product never reads it."""
     _scalars: torch.Tensor | None
     """NVFP4's global scales again, for compiled graphs, which would hold numbers as constants."""
 
@@ -183,11 +185,13 @@ class Linear(Layer):
     @property
     def weight(self) -> torch.Tensor:
         """For code that reads nn.Linear's. It cannot be written, and each use of its values dequantises them."""
+        if self._given_weight is not None:
+            return self._given_weight
         dtype = self._dtype or torch.bfloat16
         if torch.compiler.is_compiling():
             return self._dequantised(dtype)
-        shape = (self.out_features, self.in_features)
-        return LazyWeight(shape, dtype, self.codes.device, lambda: self._dequantised(dtype))
+        like = torch.empty(self.out_features, self.in_features, dtype=dtype, device="meta")
+        return LazyWeight(like, self.codes.device, lambda: self._dequantised(dtype))
 
     def _dequantised(self, dtype: torch.dtype) -> torch.Tensor:
         format = "mxfp4" if self.op.startswith("mxfp4") else "nvfp4"
@@ -289,6 +293,9 @@ class Linear(Layer):
         return whole and not self.codes.is_meta and len(layouts) == 2 and not layouts.issubset(PORTABLE_LAYOUTS)
 
     def __setattr__(self, name: str, value: Any) -> None:  # noqa: ANN401
+        if name == "weight":
+            vars(self)["_given_weight"] = value
+            return
         super().__setattr__(name, value)
         if name in ("op", "global_scale", "input_scale") and "_scalars" in self._buffers:
             self._mirror_scalars()

@@ -35,6 +35,8 @@ class MoE(Layer):
 
     topk: int | None = None
     """The experts for each token, which `warm_up` and `tune` must know. A call may have any number."""
+    _replaced_form: Any = None
+    """After `swap_linears`, the ExpertsForm of the module that was here."""
     w13_codes: torch.Tensor
     w13_scales: torch.Tensor
     w13_layout: str
@@ -169,6 +171,10 @@ class MoE(Layer):
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: object
     ) -> None:
         given = {key.removeprefix(prefix): tensor for key, tensor in state_dict.items() if key.startswith(prefix)}
+        if self._replaced_form is not None and "down_proj" in given and "_extra_state" not in given:
+            # In the states that earlier releases saved, swapping had left the experts in 16 bits.
+            place = given["down_proj"].device if self.w13_codes.is_meta else self.w13_codes.device
+            given = self._replaced_form.quantised({name: given[name].to(place) for name in given}, self.op).state_dict()
         whole = ["_extra_state", *(f"{weight}_{part}" for weight in _WEIGHTS for part in ("codes", "scales"))]
         missing = [name for name in whole if name not in given]
         if 0 < len(missing) < len(whole):

@@ -30,8 +30,9 @@ class Quantization:
         self.convention = self._reader.convention
         self.notes = self._reader.notes
 
-    def scheme(self, name: str) -> Scheme:
-        return Scheme(*(field or None for field in self._reader.scheme(name)))
+    def scheme(self, name: str, alias: str = "") -> Scheme:
+        """A config may know a layer by its name in the files, or by the one that it has in the model."""
+        return Scheme(*(field or None for field in self._reader.scheme(name, alias)))
 
     def __reduce__(self) -> tuple[type, tuple[object]]:
         return type(self), (json.loads(self._text),)

@@ -4,17 +4,16 @@ import sys
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import nn
 
-from . import _core, _ops
+from . import _core
 from ._experts_modules import ExpertsForm, UnknownExperts, experts_form
 from ._layer import Layer
 from ._linear import Linear
-from ._moe_module import MoE
 from ._replace import owner_of, replace
-from ._tensors import Fp4Tensor, empty_fp4, quantize
 
 _DEFAULT_SKIP = ("lm_head",)
 _SKIPPED, _EMBEDDING, _ROUTER = "skip names it", "it is an embedding", "it is a router"
@@ -36,7 +35,7 @@ class _Plan:
 
 
 def swap_linears(model: nn.Module, *, op: str = "mxfp4-w4a16", skip: Iterable[str] = _DEFAULT_SKIP) -> Swapped:
-    """Replaces each nn.Linear inside `model`, and transformers' modules of experts. If it raises, nothing has changed.
+    """Replaces each nn.Linear inside `model`, and transformers' modules of experts. A refusal changes nothing.
 
     An entry of `skip` spares a module and all that it holds. It is the module's name or the last parts of that, a
     shell pattern, or `re:` and a regular expression. A warning names the other matrices that stay as they are.
@@ -53,8 +52,8 @@ def swap_linears(model: nn.Module, *, op: str = "mxfp4-w4a16", skip: Iterable[st
     swapped = Swapped(name for plan in plans for name in plan.names)
     swapped.left = left
     for plan in plans:
-        old = model.get_submodule(plan.names[0])
-        layer = _quantise_experts(old, plan.form, op) if plan.form else Linear.from_linear(old, op=op)  # type: ignore[arg-type]
+        old: Any = model.get_submodule(plan.names[0])
+        layer = plan.form.quantised(dict(old.named_parameters()), op) if plan.form else Linear.from_linear(old, op=op)
         for name in plan.names:
             replace(model, name, layer)
     # Older versions of transformers have no loader of ours to prepare for.
@@ -77,12 +76,16 @@ def _patterns(entries: Iterable[str]) -> _core.NamePatterns:
 def _plan(model: nn.Module, block: int, skipped: _core.NamePatterns) -> tuple[list[_Plan], dict[str, str]]:
     plans: dict[int, _Plan] = {}
     left: dict[str, str] = {}
-    for name, module in model.named_modules(remove_duplicate=False):
+    modules = list(model.named_modules(remove_duplicate=False))
+    # Under an owner with two names, a module has one place, which either name can spare.
+    places = {name: (id(owner_of(model, name)), name.rpartition(".")[2]) for name, _ in modules}
+    spared = {place for name, place in places.items() if skipped.covers(name)}
+    for name, module in modules:
         axes = max((tensor.ndim for tensor in module.parameters(recurse=False)), default=0)
         if isinstance(module, Layer) or (axes < 2 and not isinstance(module, nn.Linear)):
             continue
         form = None
-        if skipped.covers(name):
+        if places[name] in spared:
             reason = _SKIPPED
         elif axes == 3 and name and hasattr(module, "down_proj"):
             form, reason = _form_or_reason(model, name, block)
@@ -123,8 +126,12 @@ def _why_not_linear(module: nn.Module, owner: nn.Module) -> str:
 
 
 def _check(name: str, module: nn.Module, block: int) -> None:
-    if isinstance(module, nn.Linear) and (module.in_features % block != 0 or module.weight.numel() == 0):
-        raise ValueError(f"{name} has {module.weight.shape[1]} inputs; expected a multiple of {block}, or skip it")
+    if isinstance(module, nn.Linear):
+        if module.in_features % block != 0 or module.weight.numel() == 0:
+            raise ValueError(f"{name} has {module.in_features} inputs; expected a multiple of {block}, or skip it")
+        outputs = module.weight.shape[:1] if module.bias is None else module.bias.shape
+        if module.weight.shape != (*outputs, module.in_features):
+            raise ValueError(f"{name}.weight is {list(module.weight.shape)}; expected it to fit its bias and inputs")
     if getattr(getattr(module, "_hf_hook", None), "offload", False):
         raise ValueError(f"{name} is offloaded by accelerate; expected its weights on a device, or skip it")
     for tensor in module.parameters():
@@ -149,30 +156,3 @@ def _warn(model: nn.Module, left: dict[str, str], entries: list[str]) -> None:
 
 def summary(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-
-
-def _quantise_experts(module: nn.Module, form: ExpertsForm, op: str) -> MoE:
-    first, second = (module.get_parameter(name).detach() for name in (form.first, "down_proj"))
-    if first.is_meta:
-        layer = MoE(form.experts, form.hidden, form.intermediate, op=op, activation=form.activation, device="meta")
-        layer.limit, layer.weight_on_input = form.limit, form.weight_on_input
-        layer.topk, layer._dtype = form.topk, form.dtype
-        return layer
-    (w13, w13_global), (w2, w2_global) = (
-        _quantise_each(values.mT if form.is_transposed else values, _core.format_of(op)) for values in (first, second)
-    )
-    if w13_global is not None and form.activation != "relu2":
-        w13_global = w13_global[:, None].repeat(1, 2)
-    biases = [module.get_parameter(name + "_bias") if form.has_bias else None for name in (form.first, "down_proj")]
-    w13_bias, w2_bias = (None if bias is None else bias.detach().contiguous() for bias in biases)
-    return form.layer(w13, w2, op, None, w13_bias=w13_bias, w2_bias=w2_bias, w13_global=w13_global, w2_global=w2_global)
-
-
-def _quantise_each(values: torch.Tensor, format: str) -> tuple[Fp4Tensor, torch.Tensor | None]:
-    """An expert at a time, which keeps a transposed copy small and gives each its own global scale."""
-    stack, scales = empty_fp4(values, values.shape, format, "plain", "plain"), []
-    for index, matrix in enumerate(values):
-        one = quantize(_ops.addressable(matrix), format=format)
-        stack.codes[index], stack.scales[index] = one.codes, one.scales
-        scales.append(one.global_scale)
-    return stack, torch.tensor(scales, dtype=torch.float32, device=values.device) if format == "nvfp4" else None

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from numbers import Integral
 
 import torch
 from torch import nn
@@ -72,7 +73,7 @@ def _problems(model: nn.Module, dtype: torch.dtype | None) -> list[_Problem]:
 
 
 def check_tokens(name: str, tokens: object) -> None:
-    if not isinstance(tokens, int) or isinstance(tokens, bool) or not 1 <= tokens <= _MOST_TOKENS:
+    if not isinstance(tokens, Integral) or isinstance(tokens, bool) or not 1 <= int(tokens) <= _MOST_TOKENS:
         raise ValueError(f"{name} is {tokens!r}; expected a whole number from 1 to {_MOST_TOKENS}")
 
 
@@ -137,4 +138,4 @@ def tune(
         raise ValueError("tokens is empty; expected the numbers of tokens in the calls that are to be fast")
     for count in counts:
         check_tokens("an entry of tokens", count)
-    return [problem.tune(count, db, seconds) for problem in _problems(model, dtype) for count in counts]
+    return [problem.tune(int(count), db, seconds) for problem in _problems(model, dtype) for count in counts]

@@ -88,6 +88,6 @@ def _take_over(config: Any, path: str | os.PathLike[str], hub: dict[str, Any], *
     if quantization.convention == METHOD:
         own = exported["quantization_config"]
     else:
-        own = Config().to_dict() | {"exported": exported if quantization.convention else None}
+        own = Config().to_dict() | {"exported": exported if quantization.convention else {}}
     vars(config.get_text_config(decoder=True)).pop("quantization_config", None)
     config.quantization_config = own | options

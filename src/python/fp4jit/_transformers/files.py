@@ -52,7 +52,11 @@ def sort_tensors(files: Sequence[str] | None) -> tuple[dict[str, Tensors], Tenso
     rest = Tensors()
     for key, source in everything.slices.items():
         stem, _, suffix = key.rpartition("_")
-        name = stem if suffix in ("blocks", "scales", "bias") and stem in layers else key
+        name = (
+            stem
+            if suffix in ("blocks", "scales", "bias") and stem in layers and stem + "_blocks" in everything
+            else key
+        )
         while name and name not in layers:
             name = name.rpartition(".")[0]
         layers.get(name, rest).slices[key] = source

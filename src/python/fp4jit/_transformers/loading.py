@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import nn
 
-from .._checkpoints import Matrix, read_matrix
+from .. import _core
+from .._checkpoints import Matrix, check_block_scales, read_matrix, runnable
 from .._experts_modules import ExpertsForm, UnknownExperts, experts_form
 from .._linear import Linear
 from .._moe_module import MoE
@@ -45,13 +46,12 @@ class Loading:
         self._builders: dict[str, _Builder] = {}
         self._widened: list[str] = []
         by_module: dict[str, dict[str, Place]] = defaultdict(dict)
-        for name in self._layers:
-            if place := self._names.place(name):
-                by_module[place.module][name] = place
+        self._places = {name: place for name in self._layers if (place := self._names.place(name))}
+        for name, place in self._places.items():
+            by_module[place.module][name] = place
         for module, places in by_module.items():
             self._builders[module] = self._builder_for(module, places)
-        if len(self._builders) == len(self._widened):
-            raise ValueError(f"the checkpoint has no FP4 layer that {type(model).__name__} has; use transformers alone")
+        self.has_fp4_layers = len(self._builders) > len(self._widened)
         self._check_the_rest(rest)
         self._hand_over()
 
@@ -92,14 +92,14 @@ class Loading:
             return partial(stack_experts, form, parts, self._read)
         if len(places) > 1:
             raise ValueError(f"{summary(list(places))} are all {module_name} in the model; expected one layer for it")
-        if tensors.is_fp8(name + ".weight") and self._config_scheme(name, module_name).other:
+        if tensors.is_fp8(name + ".weight") and self._config_scheme(name).other:
             self._widened.append(name)
             return partial(_widened, module, tensors, name)
         if type(module) is not nn.Linear:
             raise ValueError(f"{name} is quantised, and is a {type(module).__name__}; expected an nn.Linear")
         if is_saved:
             return partial(_saved_linear, module, tensors, name)
-        return partial(_exported_linear, module, tensors, name, self._scheme(name, module_name))
+        return partial(_exported_linear, module, tensors, name, self._scheme(name))
 
     def _form_of(self, name: str) -> ExpertsForm:
         try:
@@ -107,36 +107,42 @@ class Loading:
         except UnknownExperts as error:
             raise ValueError(f"{name} is quantised, and fp4jit cannot run these experts: {error}") from None
 
-    def _config_scheme(self, name: str, module_name: str | None) -> Scheme:
-        """A config may list layers by their names in the files or in the model."""
+    def _config_scheme(self, name: str) -> Scheme:
         if self._quantization is None:
             raise ValueError(f"{name} is quantised, and config.json does not say how; expected a quantization_config")
-        scheme = self._quantization.scheme(name)
-        return self._quantization.scheme(module_name) if scheme == Scheme() and module_name else scheme
+        return self._quantization.scheme(name, self._places[name].name_in_model)
 
-    def _scheme(self, name: str, module_name: str | None = None) -> Scheme:
-        scheme = self._config_scheme(name, module_name)
-        if scheme.other:
-            raise ValueError(
-                f"{name} has {scheme.other}, by its config; expected FP4 weights under one of fp4jit's ops"
-            )
-        return scheme
+    def _scheme(self, name: str) -> Scheme:
+        return runnable(self._config_scheme(name), name)
 
     def _read(self, name: str) -> Matrix:
         return read_matrix(self._layers[name], name, self._scheme(name))
 
     def _check_the_rest(self, rest: Tensors) -> None:
+        unquantised = []
         for key in rest:
             target, _ = self._names.key(key)
             owner = target
             while owner and owner not in self._builders:
                 owner = owner.rpartition(".")[0]
+            layer, _, part = key.rpartition(".")
+            if part in ("pre_quant_scale", "input_rotation") and self._names.place(layer):
+                raise ValueError(f"{key} changes the input of a layer in 16 bits, which transformers would not do")
+            if part == "weight" and self._should_be_fp4(layer, target):
+                unquantised.append(layer)
             if owner:
                 raise ValueError(f"{key} belongs to {owner}, which is quantised, and fp4jit cannot apply it")
             if not rest.is_wide(key) and target in self._names.state and self._names.state[target].is_floating_point():
                 raise ValueError(
                     f"{key} is quantised in a form that fp4jit does not read; expected a matrix per expert"
                 )
+        if unquantised:
+            warnings.warn(f"the config quantises {summary(unquantised)}, which the files hold in 16 bits", stacklevel=2)
+
+    def _should_be_fp4(self, name: str, key_in_model: str) -> bool:
+        module = key_in_model.rpartition(".")[0]
+        is_linear = key_in_model in self._names.state and type(self._model.get_submodule(module)) is nn.Linear
+        return is_linear and self._quantization is not None and bool(self._quantization.scheme(name, module).op)
 
     def _hand_over(self) -> None:
         model = self._model
@@ -177,11 +183,13 @@ def _saved_state(tensors: Tensors, name: str) -> dict[str, torch.Tensor]:
     return {part: tensors[f"{name}.{part}"] for part in parts if part not in MARKS.values()}
 
 
-def _restore(layer: nn.Module, state: dict[str, torch.Tensor], name: str) -> None:
+def _restore(layer: Linear | MoE, state: dict[str, torch.Tensor], name: str) -> None:
     try:
         layer.load_state_dict(state)
     except (RuntimeError, ValueError) as error:
         raise ValueError(f"{name}: {error}") from None
+    for part in ["scales"] if isinstance(layer, Linear) else ["w13_scales", "w2_scales"]:
+        check_block_scales(f"{name}.{part}", getattr(layer, part), _core.format_of(layer.op))
 
 
 def _saved_linear(module: nn.Linear, tensors: Tensors, name: str, device: torch.device) -> Linear:

@@ -8,6 +8,7 @@ from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter, WeightRenaming, rename_source_key
 
 _OF_AN_EXPERT = re.compile(r"(?P<experts>.+?)\.(?:(?P<index>\d+)\.)?(?P<part>\w+)")
+_LATER_NAMES = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,12 @@ class Place:
     """In a module of experts, the name of the matrix, such as `up_proj` or `w1`."""
     expert: int | None = None
     """None where the tensors hold every expert."""
+
+    @property
+    def name_in_model(self) -> str:
+        """As an exporter that gives each expert its own layers knows it."""
+        parts = (self.module, self.expert, _LATER_NAMES.get(self.part or "", self.part))
+        return ".".join(str(part) for part in parts if part is not None)
 
 
 class Names:

@@ -58,10 +58,13 @@ class Quantizer(HfQuantizer):
         from .loading import Loading
 
         own = self._options()
-        quantization = None if own["exported"] is None else Quantization(own["exported"])
+        quantization = Quantization(own["exported"]) if own["exported"] else None
         # transformers calls this where new tensors go to the meta device.
         with torch.device("cpu"):
             self._loading = Loading(model, options.get("checkpoint_files"), quantization, own["key_mapping"])
+        # A model in 16 bits may have shared its config with a swapped one, and still loads through transformers.
+        if own["exported"] is not None and not self._loading.has_fp4_layers:
+            raise ValueError(f"the checkpoint has no FP4 layer that {type(model).__name__} has; use transformers alone")
 
     def _process_model_after_weight_loading(self, model: Any, **options: object) -> Any:  # noqa: ANN401
         device = self._options()["device"]
