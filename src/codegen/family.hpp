@@ -65,6 +65,8 @@ class Family {
   [[nodiscard]] virtual std::optional<std::string> why_illegal(const Variant& variant) const = 0;
   // Variants that could be the fastest, for M >= 1. Illegal ones are dropped afterwards.
   [[nodiscard]] virtual std::vector<Config> propose(const Problem& problem, const Target& target) const = 0;
+  // The same kernel in each way of overlapping its neighbours that could be the fastest.
+  [[nodiscard]] virtual std::vector<Config> in_each_overlap(const Config& config) const { return {config}; }
 
   // These take legal variants.
   [[nodiscard]] virtual double cost_us(const Variant& variant) const = 0;

@@ -39,6 +39,7 @@ class Dispatcher {
   void moe(const MoeProblem& problem, const MoeArguments& arguments, Stream stream, GraphAllocator* allocator);
   void warm_up(const MoeProblem& problem, std::int64_t first_tokens, Stream stream);
   Tuned tune(const MoeProblem& problem, const TuningOptions& options);
+  std::vector<Entry> pair(const MoeProblem& problem, const std::string& database);  // as Selector::pair
 
   // Later calls choose afresh, by these options and their databases. Kernels and scratch stay, since queued work, plans
   // and graphs use them. If it throws, nothing has changed.

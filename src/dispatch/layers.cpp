@@ -1,6 +1,7 @@
 #include "dispatch/layers.hpp"
 
 #include <algorithm>
+#include <mutex>
 
 #include "base/error.hpp"
 #include "dispatch/dispatcher.hpp"
@@ -53,6 +54,13 @@ void Dispatcher::warm_up(const MoeProblem& problem, std::int64_t first_tokens, S
   if (problem.tokens != 0) scratch_.reserve(carve_layer(layer, device_->info().target, nullptr).bytes, stream);
 }
 
+std::vector<Entry> Dispatcher::pair(const MoeProblem& problem, const std::string& database) {
+  std::vector<Entry> entries = selector()->pair(problem, database);
+  const std::lock_guard lock(mutex_);
+  ++revision_;
+  return entries;
+}
+
 Tuned Dispatcher::tune(const MoeProblem& problem, const TuningOptions& options) {
   validate(problem);
   const Layer layer = products_of(problem);
@@ -63,7 +71,10 @@ Tuned Dispatcher::tune(const MoeProblem& problem, const TuningOptions& options) 
     return tune(product, half);
   };
   Tuned tuned = tune_half(layer.up, 0);
-  tuned.config = joined_configs(tuned.config, tune_half(layer.down, 0.5).config);
+  tune_half(layer.down, 0.5);
+  pair(problem, tuned.database);
+  const auto config_of = [&](const Problem& product) { return to_string(selector()->select(product).config); };
+  tuned.config = joined_configs(config_of(layer.up), config_of(layer.down));
 
   Rig rig(*device_, problem);
   const LayerCall call = [&](const MoeArguments& arguments, Stream stream) {

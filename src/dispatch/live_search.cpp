@@ -53,4 +53,10 @@ Entry live_search(const Problem& problem, const Config& incumbent, Device& devic
   return *result.winner;
 }
 
+std::vector<Entry> live_pairing(const MoeProblem& layer, const std::array<Entry, 2>& winners, Device& device,
+                                Compiler& compiler) {
+  const std::lock_guard turn(turn_on(device.info()));
+  return pair_products(layer, winners, device, compiler);
+}
+
 }  // namespace fp4jit

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "codegen/variants.hpp"
+#include "core/experts.hpp"
 #include "core/problem.hpp"
 #include "dispatch/bundle.hpp"
 #include "dispatch/databases.hpp"
@@ -142,6 +143,23 @@ Tuned Selector::tune(const Problem& problem, const TuningOptions& options) {
   save_entry(path, winner);
   adopt(winner);
   return {to_string(winner.config), winner.us, std::string(name_of(winner.source)), path};
+}
+
+std::vector<Entry> Selector::pair(const MoeProblem& layer, const std::string& database) {
+  const auto winner_of = [&](const Problem& product) {
+    const std::shared_lock reading(databases_mutex_);
+    const Choice choice = choose_config(databases_, product, device_.info());
+    return choice.origin == Origin::exact ? choice.entry : std::nullopt;
+  };
+  const auto up = winner_of(products_of(layer).up);
+  const auto down = winner_of(products_of(layer).down);
+  if (!up || !down) return {};
+  std::vector<Entry> entries = live_pairing(layer, {*up, *down}, device_, *compiler_);
+  for (const Entry& entry : entries) {
+    save_entry(absolute_path(database), entry);
+    adopt(entry);
+  }
+  return entries;
 }
 
 void Selector::tune_miss(const Problem& problem, Stream stream) {

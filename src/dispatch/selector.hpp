@@ -49,6 +49,10 @@ class Selector {
   // Handle::tune, for checked options.
   Tuned tune(const Problem& problem, const TuningOptions& options);
 
+  // For a layer whose products have just been tuned: saves a faster pair, if there is one, in the same database, and
+  // returns its new entries.
+  std::vector<Entry> pair(const MoeProblem& layer, const std::string& database);
+
   // Tunes a miss and saves the winner, unless these weights are tuned at an M with the same next power of two.
   // That keeps a server, which sees thousands of M, to a few searches. A failure costs a warning.
   void tune_miss(const Problem& problem, Stream stream);

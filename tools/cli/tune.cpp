@@ -97,7 +97,7 @@ int run_tune(const TuneFlags& flags) {
   const std::vector<Problem> problems = problems_to_tune(work);
   const std::vector<TunedShape> shapes =
       tune_shapes(flags, problems, devices, search_options(flags, problems, devices.front().target));
-  const std::vector<TunedLayer> layers = time_layers(work.layers, shapes, flags.database, devices.front());
+  const std::vector<TunedLayer> layers = time_layers(work.layers, shapes, flags, devices.front());
   print_results(std::span(shapes).first(work.problems.size()), layers, devices.front(), flags.json);
   write_trial_pipes(flags, shapes);
   if (std::ranges::count(shapes, kInterrupted, &TunedShape::error) != 0 ||

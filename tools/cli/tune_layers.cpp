@@ -21,6 +21,13 @@ std::string obstacle(const TunedLayer& tuned) {
   return is_stopping() ? kInterrupted : "";
 }
 
+void pair_winners(TunedLayer& tuned, const Handle& handle, const std::string& database) {
+  if (std::ranges::all_of(tuned.products, &TunedShape::resumed)) return;
+  for (const Entry& entry : Internals::dispatcher(handle).pair(tuned.layer, database)) {
+    tuned.products.at(entry.key.problem.grouping == Grouping::moe_up ? 0 : 1).result.winner = entry;
+  }
+}
+
 void time_layer(TunedLayer& tuned, const Handle& handle) {
   Rig rig(Internals::dispatcher(handle).device(), tuned.layer);
   // The search has checked the products, and on a GPU the timed calls' result is checked too.
@@ -33,7 +40,7 @@ void time_layer(TunedLayer& tuned, const Handle& handle) {
 }  // namespace
 
 std::vector<TunedLayer> time_layers(const std::vector<MoeProblem>& layers, const std::vector<TunedShape>& shapes,
-                                    const std::string& database, const DeviceInfo& device) {
+                                    const TuneFlags& flags, const DeviceInfo& device) {
   const auto shape_of = [&](const Problem& product) {
     return *std::ranges::find(shapes, product, &TunedShape::problem);
   };
@@ -45,7 +52,8 @@ std::vector<TunedLayer> time_layers(const std::vector<MoeProblem>& layers, const
     tuned.error = obstacle(tuned);
     if (!tuned.error.empty()) continue;
     try {
-      if (!handle) handle.emplace(Options{.device = device.id, .databases = {database}, .tune = false});
+      if (!handle) handle.emplace(Options{.device = device.id, .databases = {flags.database}, .tune = false});
+      if (flags.configs.empty() && flags.families.empty()) pair_winners(tuned, *handle, flags.database);
       time_layer(tuned, *handle);
     } catch (const Error& error) {
       tuned.error = error.what();

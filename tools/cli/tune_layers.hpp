@@ -1,10 +1,11 @@
-// The end of `tune` for a layer: with the winners of its products saved, the whole is timed.
+// The end of `tune` for a layer: with the winners of its products saved, they are paired and the whole is timed.
 #pragma once
 
 #include <array>
 #include <string>
 #include <vector>
 
+#include "commands.hpp"
 #include "fp4jit/moe.hpp"
 #include "lib/tuning/report.hpp"
 
@@ -20,6 +21,6 @@ struct TunedLayer {
 
 // Through the public call, on the database. `shapes` hold every layer's products.
 std::vector<TunedLayer> time_layers(const std::vector<MoeProblem>& layers, const std::vector<TunedShape>& shapes,
-                                    const std::string& database, const DeviceInfo& device);
+                                    const TuneFlags& flags, const DeviceInfo& device);
 
 }  // namespace fp4jit::cli

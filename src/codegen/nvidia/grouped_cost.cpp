@@ -36,8 +36,10 @@ double CostModel::steps_around(const Prices& prices) const {
   const auto& [problem, config, target] = variant_;
   const double listing =
       skips_sorting(problem, problem.m) ? 0 : prices.listing + expected_rows(problem) * prices.listed_slot;
+  const double joining = prices.teams + geometry_.teams * config.waves() * prices.team_warp +
+                         std::max(tiles_ / resident_ - 1, 0.0) * prices.team_round;
   const double summing =
-      has_teams(config) ? prices.teams
+      has_teams(config) ? joining
                         : prices.summing + output_bytes(problem) * 1000 / target.bytes_per_us * prices.summed_share;
   const double waits = overlap_ == 0 ? prices.no_overlap_listed : overlap_ >= 2 ? prices.late_overlap_listed : 0;
   const double rings = resident_ * config.waves() * config.stages * geometry_.row_groups * prices.ring_kilobyte;

@@ -12,6 +12,11 @@ class NvidiaFamily : public Family {
     return layout == Layout::plain || layout == Layout::aiter || layout == Layout::blocked || layout == Layout::sm90_v1;
   }
   [[nodiscard]] double cost_us(const Variant& variant) const final { return cost_model(variant).us(); }
+  [[nodiscard]] std::vector<Config> in_each_overlap(const Config& config) const final {
+    std::vector<Config> configs(3, config);
+    for (const int overlap : {1, 2}) configs.at(overlap).set_extra(kOverlapKnob.name, overlap);
+    return configs;
+  }
   [[nodiscard]] Schedule schedule(const Variant& variant) const final {
     return {.band = 8,
             .persistent = is_persistent(variant.config),

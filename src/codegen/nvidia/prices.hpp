@@ -82,7 +82,9 @@ struct Prices {
   double listing = 1320;
   double listed_slot = 1.39;
   double summing = 2112;
-  double teams = 700;           // in place of that
+  double teams = 700;     // in place of that
+  double team_warp = 30;  // of a workgroup, all of which wait for the slowest
+  double team_round = 1000;
   double summed_share = 0.273;  // of the time that the sum's bytes take at the card's best rate
   double expert_weights_share = 1.04;
   double reread_weights_share = 0.108;  // for an expert's further tiles
