@@ -2,7 +2,7 @@
 
     PYTHONPATH=RELEASE/build/python python tests/compat/write.py RELEASE
 
-RELEASE is a checkout of the release, built with FP4JIT_BUILD_PYTHON. This needs PyTorch and safetensors, and no GPU.
+RELEASE is a checkout of the release, built with FP4JIT_BUILD_PYTHON. This needs PyTorch and transformers, and no GPU.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
+import transformers
 
 import fp4jit
 import fp4jit.torch
@@ -92,6 +93,18 @@ def write_linear_state(weights: dict[str, fp4jit.Fp4Tensor], folder: Path) -> No
     safetensors.torch.save_file(model.state_dict(), folder / "linear.safetensors")
 
 
+def write_saved_model(folder: Path) -> None:
+    """With dense layers and experts, and beside it the logits of the tokens 0 to 7."""
+    sizes = {"hidden_size": 64, "moe_intermediate_size": 64, "head_dim": 32, "vocab_size": 32, "num_hidden_layers": 1}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "num_experts": 2, "num_experts_per_tok": 2}
+    config = transformers.Qwen3MoeConfig(initializer_range=0.1, **sizes)
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    fp4jit.torch.swap_linears(model, op="nvfp4-w4a16")
+    model.save_pretrained(folder / "model")
+    with torch.no_grad():
+        np.save(folder / "model/logits.npy", model(torch.arange(8)[None]).logits.float().numpy())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("release", type=Path)
@@ -113,6 +126,7 @@ def main() -> None:
     write_weights(weights, folder)
     write_linear_state(weights, folder)
     write_miss_log(weights, folder)
+    write_saved_model(folder)
     write_databases(release, folder)
 
 

@@ -25,8 +25,10 @@ from reference import (
 import fp4jit
 
 RELEASES = sorted(path.parent for path in (Path(__file__).parents[1] / "compat").glob("*/examples"))
-assert RELEASES
+SAVED_MODELS = [release / "model" for release in RELEASES if (release / "model").exists()]
+assert RELEASES and SAVED_MODELS
 NAMED_FIELDS = ("op", "a_dtype", "out_dtype", "b_layout", "b_scale_layout", "a_scale_layout", "rule")
+LATER_FIELDS = ("activation", "gate_layout", "grouping", "experts", "topk")
 SIZES = ("m", "n", "k", "l")
 MANTISSA_BITS = {"bf16": 7, "fp16": 10, "fp32": 23}
 INPUT_SCALE = 3 / 64  # that of the stored nvfp4 layer
@@ -52,7 +54,7 @@ def entries_of(database):
 
 
 def problem_of(entry):
-    return tuple(entry[field] for field in SIZES + NAMED_FIELDS)
+    return tuple(entry[field] for field in SIZES + NAMED_FIELDS) + tuple(map(entry.get, LATER_FIELDS))
 
 
 def configs_of(entries):
@@ -203,3 +205,17 @@ def test_linear_state(release, random, device, op):
     x, multiplied = activations(random, (7, weights.shape[1]), op, "rceil")
     got = layer(*on(device, x.astype(np.float16)))
     assert_product(host(got), multiplied, weights, bias=host(state[f"{op}.bias"]), mantissa_bits=10)
+
+
+@pytest.mark.parametrize("folder", SAVED_MODELS, ids=lambda path: path.parent.name)
+def test_a_saved_model(folder, device):
+    pytest.importorskip("transformers")
+    import torch
+
+    import fp4jit.transformers
+
+    model = fp4jit.transformers.from_pretrained(folder, max_tokens=0).to(device)
+    with torch.no_grad():
+        logits = model(torch.arange(8, device=device)[None]).logits.float().cpu().numpy()
+    want = np.load(folder / "logits.npy")
+    assert np.linalg.norm(logits - want) < 0.01 * np.linalg.norm(want)

@@ -2,12 +2,12 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from . import _core
-from ._quantization import Scheme
+from ._quantization import Quantization, Scheme
 from ._tensors import Fp4Tensor
 
 # Scales of the KV cache, which exporters put under the projections that feed it, and records of calibration.
@@ -85,6 +85,15 @@ def global_scales(name: str, tensor: torch.Tensor, *, inverted: bool = False) ->
     return scales
 
 
+def scheme_in(config: object, name: str) -> Scheme:
+    quantization = Quantization(config)
+    if not quantization.convention:
+        raise ValueError("config has no quantization_config; expected that of the checkpoint")
+    for note in quantization.notes:
+        warnings.warn(note, stacklevel=3)
+    return quantization.scheme(name.removesuffix("."))
+
+
 def runnable(scheme: Scheme, name: str) -> Scheme:
     if scheme.other:
         raise ValueError(f"{name} has {scheme.other}, by its config; expected FP4 weights under one of fp4jit's ops")
@@ -138,6 +147,18 @@ def read_matrix(
             stacklevel=3,
         )
     return Matrix(weight, bias, op, rule, input_scale, input_factors)
+
+
+def one_expert(matrix: Matrix, name: str, expert: int | None) -> Matrix:
+    weight = matrix.weight
+    if len(weight.shape) == 2:
+        if expert is not None:
+            raise ValueError(f"expert is {expert}; expected None, since {name} holds one matrix")
+        return matrix
+    if expert is None or not 0 <= expert < weight.shape[0]:
+        raise ValueError(f"expert is {expert}; expected 0 to {weight.shape[0] - 1}, the experts in {name}")
+    weight = replace(weight, codes=weight.codes[expert], scales=weight.scales[expert])
+    return replace(matrix, weight=weight, bias=None if matrix.bias is None else matrix.bias[expert])
 
 
 def _read_weight(layer: LayerTensors, codes_part: str, scales_part: str) -> Fp4Tensor:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
@@ -101,7 +102,9 @@ def experts_form(module: nn.Module, owner: nn.Module) -> ExpertsForm:
     held = dict(module.state_dict(keep_vars=True))
     if held.keys() != expected or getattr(module, "has_post_expert_norm", False):
         raise UnknownExperts(f"it holds {sorted(held)}, or a norm; expected {sorted(expected)}")
-    if any(type(tensor) is not nn.Parameter for tensor in held.values()) or getattr(module, "_is_expert_parallel", 0):
+    if any(type(tensor) is not nn.Parameter for tensor in held.values()) or getattr(
+        module, "_is_expert_parallel", False
+    ):
         raise UnknownExperts("its weights are shared among ranks, or are no plain tensors")
 
     shapes = [(held[name].mT if is_transposed else held[name]).shape for name in (first, "down_proj")]
@@ -126,20 +129,20 @@ def _topk(module: nn.Module, owner: nn.Module) -> int | None:
     return next((value for holder, name in places if isinstance(value := getattr(holder, name, None), int)), None)
 
 
-def _activation(module: nn.Module, *, gated: bool) -> tuple[str, str, float | None]:
+def _activation(module: Any, *, gated: bool) -> tuple[str, str, float | None]:  # noqa: ANN401
     """By its values, since one name covers several formulas, and limits hide in many attributes."""
     grid = torch.tensor([-4e3, -30, -6, -2.7, -1, -0.2, 0, 0.4, 1.3, 2.7, 5, 9, 30, 4e3], device="cpu").float()
     gate, up = grid.repeat_interleave(len(grid))[None], grid.repeat(len(grid))[None]
     try:
         if not gated:
-            if torch.allclose(module.act_fn(grid.clone()), grid.relu().square()):  # type: ignore[operator]
+            if torch.allclose(module.act_fn(grid.clone()), grid.relu().square()):
                 return "relu2", "halves", None
             raise UnknownExperts("its ungated activation is not relu2")
         inputs = {"halves": torch.cat([gate, up], 1), "interleaved": torch.stack([gate, up], 2).flatten(1)}
         if hasattr(module, "_apply_gate"):
-            results = {layout: module._apply_gate(values) for layout, values in inputs.items()}  # type: ignore[operator]
+            results = {layout: module._apply_gate(values) for layout, values in inputs.items()}
         else:
-            results = {"halves": module.act_fn(gate.clone()) * up}  # type: ignore[operator]
+            results = {"halves": module.act_fn(gate.clone()) * up}
     except (AttributeError, RuntimeError, TypeError) as error:
         raise UnknownExperts(f"its activation cannot be tried: {error}") from None
 

@@ -15,8 +15,12 @@ class LazyWeight(torch.Tensor):
     _compute: Callable[[], torch.Tensor]
 
     def __new__(cls, like: torch.Tensor, device: torch.device, compute: Callable[[], torch.Tensor]) -> "LazyWeight":
-        options = {"strides": like.stride(), "storage_offset": like.storage_offset(), "dtype": like.dtype}
-        weight: LazyWeight = torch.Tensor._make_wrapper_subclass(cls, like.shape, device=device, **options)  # type: ignore[arg-type]
+        options: dict[str, Any] = {
+            "strides": like.stride(),
+            "storage_offset": like.storage_offset(),
+            "dtype": like.dtype,
+        }
+        weight: LazyWeight = torch.Tensor._make_wrapper_subclass(cls, like.shape, device=device, **options)
         weight._compute = compute
         return weight
 

@@ -1,7 +1,6 @@
 """A linear layer with FP4 weights, for inference."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +8,9 @@ import torch
 from torch import nn
 
 from . import _core, _ops
-from ._checkpoints import Matrix, read_matrix
+from ._checkpoints import Matrix, one_expert, read_matrix, scheme_in
 from ._layer import Layer, autocast_dtype
 from ._lazy_weight import LazyWeight
-from ._quantization import Quantization
 from ._state import PORTABLE_LAYOUTS, in_native_layouts, is_foreign, native_layouts, read_state, state_tensor
 from ._tensors import Fp4Tensor, empty_fp4, quantize, repack
 
@@ -140,15 +138,8 @@ class Linear(Layer):
 
         `config` tells its op: the checkpoint's folder or config.json, or that as a mapping or transformers' object.
         """
-        scheme = None
-        if config is not None:
-            quantization = Quantization(config)
-            if not quantization.convention:
-                raise ValueError("config has no quantization_config; expected that of the checkpoint")
-            for note in quantization.notes:
-                warnings.warn(note, stacklevel=2)
-            scheme = quantization.scheme(name.removesuffix("."))
-        return cls._from_matrix(name, _one_expert(read_matrix(tensors, name, scheme, op), name, expert))
+        scheme = None if config is None else scheme_in(config, name)
+        return cls._from_matrix(name, one_expert(read_matrix(tensors, name, scheme, op), name, expert))
 
     @classmethod
     def _from_matrix(
@@ -294,7 +285,7 @@ class Linear(Layer):
 
     def __setattr__(self, name: str, value: Any) -> None:  # noqa: ANN401
         if name == "weight":
-            vars(self)["_given_weight"] = value
+            object.__setattr__(self, "_given_weight", value)
             return
         super().__setattr__(name, value)
         if name in ("op", "global_scale", "input_scale") and "_scalars" in self._buffers:
@@ -340,15 +331,3 @@ class Linear(Layer):
     def _hold(self, weight: Fp4Tensor) -> None:
         self.codes, self.scales = weight.codes, weight.scales
         self.layout, self.scale_layout = weight.layout, weight.scale_layout
-
-
-def _one_expert(matrix: Matrix, name: str, expert: int | None) -> Matrix:
-    weight = matrix.weight
-    if len(weight.shape) == 2:
-        if expert is not None:
-            raise ValueError(f"expert is {expert}; expected None, since {name} holds one matrix")
-        return matrix
-    if expert is None or not 0 <= expert < weight.shape[0]:
-        raise ValueError(f"expert is {expert}; expected 0 to {weight.shape[0] - 1}, the experts in {name}")
-    weight = dataclasses.replace(weight, codes=weight.codes[expert], scales=weight.scales[expert])
-    return dataclasses.replace(matrix, weight=weight, bias=None if matrix.bias is None else matrix.bias[expert])

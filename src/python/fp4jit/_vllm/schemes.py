@@ -40,7 +40,7 @@ class Checkpoint:
         spellings = self._spellings(prefix)
         if isinstance(layer, RoutedExperts):
             kinds = filter(None, (layer.ckpt_gate_proj_name, layer.ckpt_up_proj_name, layer.ckpt_down_proj_name))
-            # Asking about all would take a minute for DeepSeek-R1, and another format in between fails to load.
+            # An expert in another format between these fails to load.
             experts = (0, layer.moe_config.num_logical_experts - 1)
             parts = [[f"{name}.{expert}.{kind}" for name in spellings] for kind in kinds for expert in experts]
         else:
