@@ -11,14 +11,14 @@ namespace {
 Operand operand_of(const Json& spec, bool is_input) {
   if (spec.is_null()) return {};
   const bool is_float = word_member(spec, "type") == "float";
-  const Json& bits = member(spec, "num_bits");
+  const Json& bits = number_member(spec, "num_bits");
   const std::string name = (is_float ? "FP" : "INT") + excerpt(json_text(bits));
   if (!is_float || bits != 4) return {.other = name};
   if (member(spec, "symmetric") == false) return {.other = "asymmetric FP4"};
 
   const std::string strategy = word_member(spec, "strategy");
   const std::string scales = word_member(spec, "scale_dtype");
-  const Json& group = member(spec, "group_size");
+  const Json& group = number_member(spec, "group_size");
   const Json& dynamic = member(spec, "dynamic");
   if (strategy == "group" && group == 32 && (scales.empty() || scales == "torch.uint8")) {
     return is_input && dynamic != true ? Operand{.other = "static MXFP4"} : Operand{.format = Format::mxfp4};

@@ -29,6 +29,12 @@ const Json& object_member(const Json& object, const char* key) {
   return value;
 }
 
+const Json& number_member(const Json& object, const char* key) {
+  const Json& value = member(object, key);
+  if (!value.is_null() && !value.is_number()) wrong_type(key, value, "a number");
+  return value;
+}
+
 std::string word_member(const Json& object, const char* key) {
   const Json& value = member(object, key);
   if (value.is_null()) return "";

@@ -13,6 +13,7 @@ namespace fp4jit {
 // Null if it is absent, or `object` is null.
 const Json& member(const Json& object, const char* key);
 const Json& object_member(const Json& object, const char* key);
+const Json& number_member(const Json& object, const char* key);
 // In lower case; empty if it is absent.
 std::string word_member(const Json& object, const char* key);
 std::vector<std::string> list_member(const Json& object, const char* key);

@@ -16,7 +16,7 @@ Scheme scheme_of_algorithm(const Json& recipe) {
   if (algorithm != "nvfp4" && algorithm != "nvfp4_awq" && algorithm != "w4a16_nvfp4") {
     return {.other = "the algorithm " + excerpt(json_text(member(recipe, "quant_algo")))};
   }
-  if (const Json& group = member(recipe, "group_size"); !group.is_null() && group != 16) {
+  if (const Json& group = number_member(recipe, "group_size"); !group.is_null() && group != 16) {
     return {.other = "FP4 weights in groups of " + excerpt(json_text(group))};
   }
   // Some weight-only checkpoints say NVFP4, and differ only in their groups.

@@ -9,9 +9,9 @@ namespace fp4jit {
 namespace {
 
 bool is_fp4_in_groups(const Json& spec, int size) {
-  const Json& axis = member(spec, "ch_axis");
+  const Json& axis = number_member(spec, "ch_axis");
   return word_member(spec, "dtype") == "fp4" && word_member(spec, "qscheme") == "per_group" &&
-         member(spec, "group_size") == size && (axis.is_null() || axis == -1);
+         number_member(spec, "group_size") == size && (axis.is_null() || axis == -1);
 }
 
 // NVFP4 is two stages, of which the second quantises the scales of the first.

@@ -132,6 +132,7 @@ def test_a_quantised_kv_cache_and_unknown_options_are_reported():
     "config, message",
     [
         (ct_config(MX, ignore="lm_head"), '"ignore" is "lm_head"; expected a list'),
+        (ct_config(MX | {"num_bits": "4"}), '"num_bits" is "4"; expected a number'),
         (ct_config(MX, config_groups={"0": 4}), "has 4 where an object"),
         (ct_config(MX, ignore=["re:(?<!a)b"]), "no regular expression"),
         (ct_config(MX, ignore=["re:" + "(" * 5000]), "above the limit"),
