@@ -49,7 +49,9 @@ std::vector<std::string> list_member(const Json& object, const char* key) {
   return value.get<std::vector<std::string>>();
 }
 
-bool is_set(const Json& value) { return !value.empty() && value != false && value != ""; }
+bool is_set(const Json& value) {
+  return value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.empty() && value != false;
+}
 
 void add_patterns(NamePatterns& patterns, const Json& object, std::initializer_list<const char*> keys) {
   for (const char* key : keys) {

@@ -45,13 +45,14 @@ bool has_fp4_experts(const Json& model, const Json& config) {
   return word_member(model, "model_type").starts_with("deepseek_v4");
 }
 
-const Json& quantisation_config(const Json& model) {
+// Null where it has none, or is one itself.
+const Json* quantisation_config(const Json& model) {
   for (const Json* owner : {&model, &object_member(model, "text_config")}) {
     for (const char* key : {"quantization_config", "compression_config"}) {
-      if (const Json& config = object_member(*owner, key); !config.empty()) return config;
+      if (const Json& config = object_member(*owner, key); !config.empty()) return &config;
     }
   }
-  return model;
+  return nullptr;
 }
 
 }  // namespace
@@ -106,7 +107,8 @@ Scheme Quantisation::scheme(std::string_view name, std::string_view alias) const
 
 Quantisation read_quantisation(const Json& config) {
   if (!config.is_object()) reject("the config is {}; expected a JSON object", excerpt(json_text(config)));
-  const Json& settings = quantisation_config(config);
+  const Json* const nested = quantisation_config(config);
+  const Json& settings = nested != nullptr ? *nested : config;
   const std::string method = word_member(settings, "quant_method");
   const Json& producer = member(settings, "producer");
   const bool by_modelopt = producer.is_object() && word_member(producer, "name") == "modelopt";
@@ -120,7 +122,7 @@ Quantisation read_quantisation(const Json& config) {
   if ((method == "fp8" || method == "deepseek_v4_fp8") && has_fp4_experts(config, settings)) {
     return read_deepseek_v4(settings);
   }
-  if (method.empty() && &settings != &config) reject("the quantisation config has no \"quant_method\"");
+  if (method.empty() && nested != nullptr) reject("the quantisation config has no \"quant_method\"");
   if (method.empty()) return {};
   return {.convention = excerpt(method), .otherwise = {.other = fmt::format("the method \"{}\"", excerpt(method))}};
 }
