@@ -62,8 +62,10 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
 
 double CostModel::us(const Prices& prices) const {
   if (is_grouped(variant_.problem)) return grouped(prices) / 1000;
-  const double main_loop =
-      overlapped({memory(prices), std::max(issuing(prices), multiplying(prices)), feeding(prices), waiting(prices)});
+  const double jostling =
+      engine_.warpgroup && warps_per_scheduler_ >= 4 && variant_.config.tile_m > 64 ? 1 + prices.four_warps_share : 1;
+  const double main_loop = overlapped(
+      {memory(prices), jostling * std::max(issuing(prices), multiplying(prices)), feeding(prices), waiting(prices)});
   return (launching(prices) + preparing(prices) + converting(prices) + main_loop + finishing(prices) +
           sharing(prices)) /
          1000;
@@ -121,7 +123,10 @@ double CostModel::preparing(const Prices& prices) const {
   if (!variant_.config.separate) return 0;
   const double jobs = real(variant_.tiles_m() * variant_.problem.l * geometry_.steps * geometry_.token_groups);
   // Started early, the next call's prepare kernel piles onto the few multiprocessors that have room.
-  const double crowding = overlap_ == 1 ? std::min(jobs * prices.crowded_job, prices.worst_crowding) : 0;
+  // A grid that leaves just a few idle, or ends unevenly as clusters do, has that effect even from its main loop's end.
+  const bool leaves_few = geometry_.cluster_size > 1 || (rounds_ == 1 && busy_share_ > 0.9 && busy_share_ < 1);
+  const bool crowds = overlap_ == 1 || (overlap_ == 2 && leaves_few);
+  const double crowding = crowds ? std::min(jobs * prices.crowded_job, prices.worst_crowding) : 0;
   return prices.prepare + jobs * prices.prepare_job + crowding + (overlap_ == 3 ? prices.late_prepare : 0);
 }
 

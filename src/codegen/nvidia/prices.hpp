@@ -53,6 +53,7 @@ struct Prices {
   double wgmma_overlap = 7.62;  // what a fragment by 8 tokens keeps from other instructions
   double wgmma_tokens = 18.7;
   double lone_wgmma_share = 0.115;  // more, where a scheduler has no second warp to fill the gaps
+  double four_warps_share = 0.05;   // more, where four warps of a scheduler take turns with tall tiles
   double throttled_share = 0.179;   // more, where the whole chip multiplies for long
   double stalls = 0.772;            // the share by which a lone warp takes longer than its instructions
   double wgmma_stalls = 0.806;
