@@ -66,7 +66,7 @@ Factors read_factors(nb::handle alpha, nb::handle a_global_scale, const Problem&
   read_alpha(alpha, problem, first, factors);
   // The operator wraps a scale that alpha holds already, which saves the launch that would multiply two tensors.
   factors.alpha_is_whole = PyTuple_CheckExact(a_global_scale.ptr()) != 0 && nb::len(a_global_scale) == 1;
-  read_a_global_scale(factors.alpha_is_whole ? PyTuple_GET_ITEM(a_global_scale.ptr(), 0) : a_global_scale, problem,
+  read_a_global_scale(factors.alpha_is_whole ? PyTuple_GetItem(a_global_scale.ptr(), 0) : a_global_scale, problem,
                       first, factors);
   return factors;
 }

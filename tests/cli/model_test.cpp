@@ -1,5 +1,6 @@
 #include "os/files.hpp"
 #include "program.hpp"
+#include "support/devices.hpp"
 #include "support/test.hpp"
 
 using namespace fp4jit;
@@ -15,6 +16,7 @@ constexpr const char* kConfig = R"({"model_type": "qwen3_moe", "hidden_size": 64
 }  // namespace
 
 TEST_CASE("what is tuned for a checkpoint's folder is what its engine finds") {
+  require_simulator();
   const TemporaryFolder folder;
   write_atomically(folder / "config.json", kConfig);
   write_atomically(folder / "hf_quant_config.json",
