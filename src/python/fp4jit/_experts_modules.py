@@ -10,10 +10,9 @@ from torch import nn
 from torch.nn import functional
 
 from . import _core, _ops
-from ._moe_module import MoE
+from ._moe_module import MOST_EXPERTS, MOST_EXPERTS_PER_TOKEN, MoE
 from ._tensors import Experts, Fp4Tensor, empty_fp4, quantize
 
-_MOST_EXPERTS, _MOST_TOPK = 1024, 16
 _GATED: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "silu": lambda gate, up: functional.silu(gate) * up,
     "gpt-oss": lambda gate, up: gate * torch.sigmoid(1.702 * gate) * (up + 1),
@@ -117,8 +116,10 @@ def experts_form(module: nn.Module, owner: nn.Module) -> ExpertsForm:
     )
     if shapes[0] != (experts, form.first_rows, hidden):
         raise UnknownExperts(f"its matrices {[list(shape) for shape in shapes]} do not fit each other")
-    if experts > _MOST_EXPERTS or (topk or 0) > _MOST_TOPK:
-        raise UnknownExperts(f"it has {experts} experts, {topk} a token; the limits are {_MOST_EXPERTS}, {_MOST_TOPK}")
+    if experts > MOST_EXPERTS or (topk or 0) > MOST_EXPERTS_PER_TOKEN:
+        raise UnknownExperts(
+            f"it has {experts} experts, {topk} a token; the limits are {MOST_EXPERTS}, {MOST_EXPERTS_PER_TOKEN}"
+        )
     return form
 
 

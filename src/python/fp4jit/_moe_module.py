@@ -10,6 +10,9 @@ from ._layer import Layer, autocast_dtype
 from ._state import in_native_layouts, is_foreign, native_layouts, read_state, state_tensor
 from ._tensors import Experts, Fp4Tensor, empty_fp4, repack
 
+MOST_EXPERTS = 1024
+MOST_EXPERTS_PER_TOKEN = 16
+
 _STATE_VERSION = 1
 _WEIGHTS = ("w13", "w2")
 _FP32_TENSORS = ("w13_global", "w2_global", "x_global", "mid_global")

@@ -15,14 +15,14 @@ _LATER_NAMES = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 class Place:
     module: str
     part: str | None = None
-    """In a module of experts, the name of the matrix, such as `up_proj` or `w1`."""
+    """In a module of experts, the name of the matrix, such as `up_proj`, for which some files say `w3`."""
     expert: int | None = None
     """None where the tensors hold every expert."""
 
     @property
     def name_in_model(self) -> str:
         """As an exporter that gives each expert its own layers knows it."""
-        parts = (self.module, self.expert, _LATER_NAMES.get(self.part or "", self.part))
+        parts = (self.module, self.expert, self.part)
         return ".".join(str(part) for part in parts if part is not None)
 
 
@@ -47,7 +47,8 @@ class Names:
         """None for a layer that the model lacks, such as one for multi-token prediction."""
         parts = _OF_AN_EXPERT.fullmatch(name)
         if parts and (experts := self.experts_module(parts["experts"])):
-            return Place(experts, parts["part"], None if parts["index"] is None else int(parts["index"]))
+            part = _LATER_NAMES.get(parts["part"], parts["part"])
+            return Place(experts, part, None if parts["index"] is None else int(parts["index"]))
         if experts := self.experts_module(name):
             return Place(experts)
         key, is_converted = self.key(name + ".weight")

@@ -10,11 +10,10 @@ from .._experts_modules import ExpertsForm
 from .._moe_module import MoE
 from .._tensors import empty_fp4
 
-_ROLES = {"gate_proj": "gate", "w1": "gate", "up_proj": "up", "w3": "up", "gate_up_proj": "both"}
-_ROLES |= {"down_proj": "down", "w2": "down"}
+_ROLES = {"gate_proj": "gate", "up_proj": "up", "gate_up_proj": "both", "down_proj": "down"}
 
 Part: TypeAlias = tuple[str, str, int | None]
-"""A matrix's name in the checkpoint, the last part of that, and its expert, or None if it holds them all."""
+"""A matrix's name in the checkpoint, its name within an expert, and its expert, or None if it holds them all."""
 
 
 class _Stack:

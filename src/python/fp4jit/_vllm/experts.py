@@ -17,8 +17,6 @@ from .._tensors import Experts
 from ..torch import MoE
 from .parameters import Fp4Method, TensorNames, keeping_bits
 
-MOST_EXPERTS = 1024
-MOST_EXPERTS_PER_TOKEN = 16
 
 _STEMS = ("w13_", "w2_")
 

@@ -9,7 +9,8 @@ from vllm.model_executor.layers.linear import LinearBase
 from vllm.model_executor.layers.quantization import QuantizationConfig
 
 from .. import _core
-from .experts import MOST_EXPERTS, MOST_EXPERTS_PER_TOKEN, activation_of, is_gpt_oss
+from .._moe_module import MOST_EXPERTS, MOST_EXPERTS_PER_TOKEN
+from .experts import activation_of, is_gpt_oss
 
 # Other subclasses load or run their weights in ways of their own.
 _PLAIN_EXPERTS = ("RoutedExperts", "GptOssRoutedExperts", "TransformersRoutedExperts")
