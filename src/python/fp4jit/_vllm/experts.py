@@ -17,7 +17,6 @@ from .._tensors import Experts
 from ..torch import MoE
 from .parameters import Fp4Method, TensorNames, keeping_bits
 
-
 _STEMS = ("w13_", "w2_")
 
 
