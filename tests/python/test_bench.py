@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import importlib
 import json
 import os
 import subprocess
@@ -204,6 +205,41 @@ def test_the_summary_owns_up_to_what_would_flatter_it():
     assert "cut short after 3 of its 126" in text
 
 
+def test_cublas_fp8_is_a_yardstick_from_2048_rows_and_no_peer_to_beat():
+    def row(op, m, ours, humming):
+        peers = {"cuBLAS FP8": Figure(1), "Humming FP8": Figure(humming, "wrong")}
+        return Row(Problem(op, m, 16, 64), ours=Figure(ours), peers=peers)
+
+    shapes = ((512, 9, 9), (2048, 1, 2), (8192, 4, 8))
+    run = Run("H100", [row(op, *shape) for shape in shapes for op in ("mxfp4-w4a8", "mxfp4-fast")])
+    text = unseen_report.summary_text(run)
+    assert "over Humming FP8:" in text and "| mxfp4-fast | all | 3 | 1.59 | 1.00 (512x16x64) | 0 |" in text
+    assert "| fp4jit mxfp4-w4a8 | 2 | 2.00 | 4.00 (8192x16x64) |" in text
+    assert "| Humming FP8 | 2 | 4.00 | 8.00 (8192x16x64) |" in text
+    run.rows[0] = row("mxfp4-w4a8", 512, 9, None)
+    text = unseen_report.summary_text(run)
+    assert "| mxfp4-w4a8 | all | 3 | failed |" in text and "stand in" not in text
+
+
+def test_a_list_names_fast_as_the_program_does(capsys):
+    unseen.print_list([Problem("mxfp4-w4a8", 1, 16, 64), Problem("mxfp4-fast", 1, 16, 64)])
+    assert capsys.readouterr().out == "op,m,n,k,accumulate\nmxfp4-w4a8,1,16,64,exact\nmxfp4,1,16,64,fast\n"
+
+
+@pytest.mark.parametrize("name", ["cuBLAS FP8"])
+def test_a_contestant_passes_the_check_under_its_own_rounding_alone(name):
+    pytest.importorskip("torch")
+    pytest.importorskip("triton")
+    turns = importlib.import_module("peers.turns")
+    case = turns.Case(Problem("mxfp4-w4a16", 5, 64, 256), "cpu")
+    variant = turns.variant_of(name, case, crew.Heat(case.problem, [name], timed=True))
+    case.poison()
+    variant.launch(variant.weights)
+    case.check(variant.rounding)
+    with pytest.raises(ValueError, match="wrong result"):
+        case.check()
+
+
 def test_the_chart_shows_the_losses():
     axes = mock.Mock()
     unseen_report.draw_points("mxfp4-w4a16", three_unseen_rows().rows, axes)
@@ -248,6 +284,19 @@ def test_a_crash_costs_one_figure_and_every_row_is_saved(monkeypatch, tmp_path, 
     assert "status 3" in printed and "status 4" in printed
     monkeypatch.setattr(sys, "argv", ["unseen.py", f"--redraw={saved}"])
     assert unseen.main() == 0 and capsys.readouterr().out == printed
+
+
+def test_fp8_ops_share_one_timing_of_their_peers(monkeypatch, tmp_path):
+    monkeypatch.setattr(unseen, "WORK", __name__)
+    monkeypatch.setattr(processes, "preload", lambda: None)
+    monkeypatch.delenv("FP4JIT_DB", raising=False)
+    saved = tmp_path / "run.json"
+    options = ["--op", "mxfp4-w4a8", "mxfp4-fast", "--count=9", "--rows= 2048x", "--jobs=1", f"--json={saved}"]
+    monkeypatch.setattr(sys, "argv", ["unseen.py", *options])
+    assert unseen.main() == 0
+    fp8, fast = load_run(saved).rows
+    assert (fp8.ours.us, fast.ours.us) == (len("fp4jit"), len("fp4jit/mxfp4-fast"))
+    assert (fast.problem.op, list(fast.peers)) == ("mxfp4-fast", ["cuBLAS FP8", "Humming FP8"])
 
 
 def test_a_hang_costs_one_figure():

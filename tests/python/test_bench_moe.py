@@ -81,6 +81,8 @@ def test_a_graph_reads_four_caches_of_weights_between_two_uses(model, tokens, co
         ("--only 8x2x48x64", "multiples of 32"),
         ("--only 3x3x64x64 --skew", "too few experts"),
         ("--tokens 0", "at least one token"),
+        ("--op mxfp4-w4a8 mxfp4-w4a16", "a run of their own"),
+        ("--contestants Humming-indexed-FP8", "needs --op mxfp4-w4a8"),
         ("--device sim", "cuda:N"),
         ("--db /nowhere/tuned.json", "does not exist"),
         ("--json /nowhere/run.json", "cannot be written"),
@@ -127,13 +129,13 @@ def test_our_contestant_passes_the_check_and_another_routing_fails_it(cases, mon
     monkeypatch.setitem(moe_suite.SIZES, "gpt-oss-tiny", (4, 2, 128, 64))
     layer = moe_suite.layer_of(model, 3, op)
     case = cases.Case(layer, cases.Weights(layer, "cpu"), cache_bytes=1)
-    entry = importlib.import_module("peers.moe.fp4jit_call").Ours().entry(case, failed=())
+    entry = importlib.import_module("peers.moe.fp4jit_call").Ours(op).entry(case, failed=())
     case.poison()
     entry.launch(case, case.calls - 1)
-    case.check()
+    case.check(entry.quantising)
     entry.launch(case, 0)
     with pytest.raises(ValueError, match="wrong result"):
-        case.check()
+        case.check(entry.quantising)
 
 
 # With these two functions, this module stands in for the one that does a crew's work on the card.
@@ -169,3 +171,21 @@ def test_a_crash_costs_one_tiling_or_one_figure_and_every_row_is_saved(monkeypat
     assert "| geometric mean |  |  | 6.00 | 2.40 | failed |" in printed
     monkeypatch.setattr(sys, "argv", ["moe.py", f"--redraw={saved}"])
     assert moe.main() == 0 and capsys.readouterr().out == printed
+
+
+def test_fp8_ops_share_their_peers_and_face_each_kind(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(moe, "WORK", __name__)
+    monkeypatch.setattr(processes, "preload", lambda: None)
+    saved = tmp_path / "run.json"
+    options = "--op mxfp4-w4a8 mxfp4-fast --only gpt-oss-20b --tokens 8192 --jobs=1"
+    monkeypatch.setattr(sys, "argv", ["moe.py", *options.split(), f"--json={saved}"])
+    assert moe.main() == 0
+    fp8, fast = load_run(saved).rows
+    assert (fp8.ours.us, fast.ours.us) == (len("fp4jit"), len("fp4jit/mxfp4-fast")) and len(fast.peers) == 5
+    assert "| 8192 | 0.83 (torch) | 0.83 (torch) | 3.17 (Humming-grouped-FP8) |" in capsys.readouterr().out
+
+
+def test_the_separate_16_bit_runs_stand_against_fp8_ops():
+    peers = {INDEXED: Figure(4000), "Humming-indexed-FP8": Figure(None, "wrong")}
+    run = run_of(H100, Row(moe_suite.layer_of("gpt-oss-20b", 8192, "mxfp4-w4a8"), ours=Figure(1000), peers=peers))
+    assert f"| 8192 | 4.00 ({INDEXED}) | 3.11 ({run.rows[0].table_peer}*) | failed |" in summary_text(run)

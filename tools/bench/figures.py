@@ -3,10 +3,16 @@
 import csv
 import dataclasses
 import json
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, TypeVar
+
+from peers import PRODUCT_ALONE
 
 OPS = ("mxfp4", "mxfp4-w4a16", "nvfp4", "nvfp4-w4a16")
+FAST = "mxfp4-fast"  # the benchmarks' name for `mxfp4` with accumulate="fast"
+FP8_OPS = ("mxfp4-w4a8", FAST)  # their peers have FP8 activations
 COLUMNS = ("op", "m", "n", "k", "l", "read_floor_us", "best_peer", "best_peer_us")
 
 
@@ -41,6 +47,28 @@ class Layer(Problem):
 
     def __str__(self) -> str:
         return f"{self.op} {self.model} T={self.m}"
+
+
+AnyProblem = TypeVar("AnyProblem", bound=Problem)
+
+
+def keywords_of(op: str) -> dict[str, Any]:
+    """What selects it in fp4jit's calls."""
+    return {"op": "mxfp4", "accumulate": "fast"} if op == FAST else {"op": op}
+
+
+def refuse_mixed_ops(ops: Sequence[str]) -> None:
+    if len({op in FP8_OPS for op in ops}) > 1:
+        raise ValueError(f"{' and '.join(FP8_OPS)} face other peers than the other ops; give them a run of their own")
+
+
+def sharing_peers(problems: Iterable[AnyProblem]) -> list[list[AnyProblem]]:
+    """Groups the problems that differ only in their FP8 op, so that their peers are timed once."""
+    groups: dict[Problem, list[AnyProblem]] = {}
+    for problem in problems:
+        key = dataclasses.replace(problem, op=FP8_OPS[0]) if problem.op in FP8_OPS else problem
+        groups.setdefault(key, []).append(problem)
+    return list(groups.values())
 
 
 @dataclass
@@ -81,8 +109,12 @@ class Row:
         return min(filter(None, (self.table_floor_us, self.floor_us)), default=None)
 
     @property
+    def rivals(self) -> dict[str, Figure]:
+        return {name: figure for name, figure in self.peers.items() if name != PRODUCT_ALONE}
+
+    @property
     def best_peer(self) -> tuple[float, str] | None:
-        times = {name: figure.us for name, figure in self.peers.items()} | {f"{self.table_peer}*": self.table_peer_us}
+        times = {name: figure.us for name, figure in self.rivals.items()} | {f"{self.table_peer}*": self.table_peer_us}
         return min(((us, name) for name, us in times.items() if us), default=None)
 
     @property

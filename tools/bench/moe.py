@@ -9,20 +9,24 @@ and the chart matplotlib.
     moe.py --json moe.json --chart moe.svg
     moe.py --contestants fp4jit --db tuned.json --skew
     moe.py --only mixtral-8x7b 64x6x2048x1408 --tokens 4 512
+    moe.py --op mxfp4-w4a8 mxfp4-fast --only gpt-oss-20b gpt-oss-120b deepseek-r1-tp8 --tokens 8192
+
+Those two ops (`mxfp4-fast` is `mxfp4` with accumulate=fast) face the 16-bit peers, and Humming with FP8 activations.
 """
 
 import argparse
 import contextlib
+import itertools
 import sys
 from pathlib import Path
 
 import moe_suite
 from crew_options import parse_with_crew_options, refuse_bad_crew_options
-from figures import Figure, Layer, Row, Run, load_run, save_run
+from figures import FP8_OPS, Figure, Layer, Row, Run, load_run, refuse_mixed_ops, save_run, sharing_peers
 from moe_report import head_text, row_text, summary_text
-from peers import FLOOR, OURS, processes
+from peers import FLOOR, OURS, name_under, processes
 from peers.crew import Crew
-from peers.moe import CONTESTANTS, LayerHeat, warm_up_heats
+from peers.moe import CONTESTANTS, FP8_CONTESTANTS, LayerHeat, warm_up_heats
 from progress import say
 from report import draw_chart
 from suite import add_separate_runs
@@ -32,18 +36,30 @@ WORK = "peers.moe.turns"
 
 def refuse_bad_setting(options: argparse.Namespace, layers: list[Layer]) -> None:
     refuse_bad_crew_options(options)
+    refuse_mixed_ops([layer.op for layer in layers])
     if options.db and not options.db.exists():
         raise ValueError(f"--db is {options.db}, which does not exist")
     for layer in layers if options.skew else ():
         moe_suite.hot_experts(layer)
 
 
+def other_contestants(chosen: list[str] | None, op: str) -> list[str]:
+    eligible = [name for name in CONTESTANTS if op in FP8_OPS or name not in FP8_CONTESTANTS]
+    if refused := [name for name in chosen or () if name not in eligible]:
+        raise ValueError(f"{refused[0]} has FP8 activations, so it needs --op {' or '.join(FP8_OPS)}")
+    return [name for name in eligible if name != OURS and name in (chosen or eligible)]
+
+
 def measure(options: argparse.Namespace) -> Run:
-    layers = [moe_suite.layer_of(model, tokens, options.op) for model in options.only for tokens in options.tokens]
+    layers = [moe_suite.layer_of(*choice) for choice in itertools.product(options.only, options.tokens, options.op)]
     refuse_bad_setting(options, layers)
-    names = [name for name in CONTESTANTS if name == OURS or name in options.contestants]
-    peers = [name for name in names if name not in (OURS, FLOOR)]
-    heats = [LayerHeat(layer, names, timed=True, tuned_database=options.db, skew=options.skew) for layer in layers]
+    others = other_contestants(options.contestants, layers[0].op)
+    peers = [name for name in others if name != FLOOR]
+    groups = sharing_peers(layers)
+    heats = []
+    for group in groups:
+        names = [*(name_under(OURS, layer.op, group[0].op) for layer in group), *others]
+        heats.append(LayerHeat(group[0], names, timed=True, tuned_database=options.db, skew=options.skew))
     warm_ups = warm_up_heats(heats)
 
     processes.preload()
@@ -56,12 +72,14 @@ def measure(options: argparse.Namespace) -> Run:
         setting = {"problems": str(len(layers))} | crew.setting | ({"database": options.db.name} if options.db else {})
         run = Run(setting.pop("card"), [], setting=setting)
         print(head_text(run, peers), flush=True)
-        for heat in crew.run(heats, width=1):
+        for heat, group in zip(crew.run(heats, width=1), groups, strict=True):
             figures = {name: heat.figures[name] for name in peers}
             floor_us = heat.figures.get(FLOOR, Figure(None)).us
-            run.rows.append(Row(heat.problem, ours=heat.figures[OURS], floor_us=floor_us, peers=figures))
+            for layer in group:
+                ours = heat.figures[name_under(OURS, layer.op, heat.problem.op)]
+                run.rows.append(Row(layer, ours=ours, floor_us=floor_us, peers=figures))
             add_separate_runs(run, "separate_moe_runs.json")
-            print(row_text(run.rows[-1]), flush=True)
+            print(*map(row_text, run.rows[-len(group) :]), sep="\n", flush=True)
             if options.json:
                 save_run(run, options.json)
     say("done")
@@ -88,14 +106,21 @@ def parse_options() -> argparse.Namespace:
         "experts, experts per token, hidden size, intermediate size",
     )
     parser.add_argument("--tokens", nargs="+", type=int, default=moe_suite.TOKENS, help="default: 1 16 128 1024 8192")
-    parser.add_argument("--op", choices=moe_suite.OPS, help="default: nvfp4-w4a16 for Qwen, else mxfp4-w4a16")
     parser.add_argument(
-        "--contestants", nargs="+", choices=CONTESTANTS, default=CONTESTANTS, help="default: all; fp4jit always runs"
+        "--op",
+        nargs="+",
+        choices=moe_suite.OPS + FP8_OPS,
+        default=[None],
+        help="default: nvfp4-w4a16 for Qwen, else mxfp4-w4a16",
+    )
+    parser.add_argument(
+        "--contestants", nargs="+", choices=CONTESTANTS, help="default: all that the op faces; fp4jit always runs"
     )
     parser.add_argument("--skew", action="store_true", help="also time half of all slots on a tenth of the experts")
     parser.add_argument("--db", type=Path, help="a tuning database for fp4jit, which comes before the shipped one")
     options = parse_with_crew_options(parser, timeout=90)
-    options.only, options.tokens = list(dict.fromkeys(options.only)), list(dict.fromkeys(options.tokens))
+    for name in ("only", "tokens", "op"):
+        setattr(options, name, list(dict.fromkeys(getattr(options, name))))
     return options
 
 

@@ -3,9 +3,11 @@
 import dataclasses
 from collections.abc import Sequence
 
-from figures import Figure, Layer, Row, Run
+from figures import FP8_OPS, Figure, Layer, Row, Run
 from peers import OURS
-from report import failure_lines, mean, number, table_head, table_line
+from peers.moe import FP8_CONTESTANTS
+from report import failure_lines, mean, number, ratio_of, table_head, table_line
+from suite import separate_name
 
 
 def names_of(row: Row) -> list[str]:
@@ -48,8 +50,27 @@ def mean_lines(rows: Sequence[Row]) -> list[str]:
     return lines
 
 
+def speed_up_text(row: Row, peers: dict[str, Figure], separate_us: float | None = None) -> str:
+    contest = dataclasses.replace(row, peers=peers, table_peer_us=separate_us)
+    if not contest.best_peer:
+        return "failed" if peers else ""
+    return f"{number(contest.speed_up)} ({contest.best_peer[1]})"
+
+
+def fp8_lines(rows: Sequence[Row]) -> list[str]:
+    lines = ["", "Speed-ups over the fastest peer of each kind:", ""]
+    kinds = ["16-bit, in this run", "16-bit, in any run", "FP8 activations"]
+    lines += table_head(["model", "op", "tokens"], kinds)
+    for row in rows:
+        fp8 = {name: figure for name, figure in row.peers.items() if name in FP8_CONTESTANTS}
+        wide = {name: figure for name, figure in row.peers.items() if name not in fp8}
+        cells = [speed_up_text(row, wide), speed_up_text(row, wide, row.table_peer_us), speed_up_text(row, fp8)]
+        lines.append(table_line([*names_of(row), *cells]))
+    return lines
+
+
 def skew_ratio(figure: Figure) -> float | None:
-    return figure.skewed_us / figure.us if figure.skewed_us and figure.us else None
+    return ratio_of(figure.skewed_us, figure.us)
 
 
 def skew_lines(rows: Sequence[Row]) -> list[str]:
@@ -64,10 +85,14 @@ def skew_lines(rows: Sequence[Row]) -> list[str]:
 
 
 def separate_lines(run: Run) -> list[str]:
-    times = [[other.us.get(str(row.problem)) for other in run.separate] for row in run.rows]
+    times = [[other.us.get(separate_name(row.problem)) for other in run.separate] for row in run.rows]
     if not any(map(any, times)):
         return []
-    lines = ["", "Not from this run. These count above only if the card is the same model.", ""]
+    lines = [
+        "",
+        "Not from this run, and with 16-bit activations. These count above only if the card is the same model.",
+        "",
+    ]
     lines += table_head(["model", "op", "tokens"], [f"{other.peer}*" for other in run.separate])
     for row, own in zip(run.rows, times, strict=True):
         if any(own):
@@ -80,6 +105,8 @@ def summary_text(run: Run) -> str:
     lines = ["", *mean_lines(run.rows), *failure_lines(run.rows)]
     if len(run.rows) < int(run.setting.get("problems", 0)):
         lines.append(f"- The run was cut short after {len(run.rows)} of its {run.setting['problems']} problems.")
+    if run.rows[0].problem.op in FP8_OPS:
+        lines += fp8_lines(run.rows)
     if any(figure.skewed_us for row in run.rows for figure in (row.ours, *row.peers.values())):
         lines += skew_lines(run.rows)
     return "\n".join(lines + separate_lines(run))

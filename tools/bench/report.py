@@ -26,6 +26,10 @@ def mean(ratios: Sequence[float | None]) -> float | None:
     return statistics.geometric_mean(filter(None, ratios)) if all(ratios) else None
 
 
+def ratio_of(us: float | None, other_us: float | None) -> float | None:
+    return us / other_us if us and other_us else None
+
+
 def table_line(cells: Iterable[str]) -> str:
     return "| " + " | ".join(cells) + " |"
 
@@ -43,7 +47,8 @@ def failure_lines(rows: Sequence[Row]) -> list[str]:
     lines = []
     for (name, why), problems in failures.items():
         where = "every problem" if len(problems) == len(rows) else ", ".join(problems)
-        fallback = " The other peers stand in for it." if name in rows[0].peers else ""
+        replaced = name in rows[0].rivals and any(row.best_peer for row in rows if str(row.problem) in problems)
+        fallback = " The other peers stand in for it." if replaced else ""
         lines.append(f"- {name} failed on {where}: {why.rstrip('.')}.{fallback}")
     return lines
 

@@ -1,9 +1,10 @@
 """The benchmark's 28 problems, and our separate measurements of peers and sweeps that compare.py cannot run."""
 
+import dataclasses
 import json
 from pathlib import Path
 
-from figures import Problem, Run, SeparateRun
+from figures import FP8_OPS, Problem, Run, SeparateRun
 from peers import FLOOR
 
 # The shapes of GPU MODE's amd-mxfp4-mm.
@@ -20,13 +21,18 @@ PROBLEMS = [
 ]
 
 
+def separate_name(problem: Problem) -> str:
+    """The separate runs have 16-bit activations, which also stand against the FP8 ops."""
+    return str(dataclasses.replace(problem, op="mxfp4-w4a16") if problem.op in FP8_OPS else problem)
+
+
 def add_separate_runs(run: Run, file: str = "separate_runs.json") -> None:
     """All are shown, but only those from the same model of card are peers to beat."""
     saved = json.loads(Path(__file__).with_name(file).read_text(encoding="utf-8"))
     run.separate = [SeparateRun(**other) for other in saved]
     comparable = [other for other in run.separate if other.card == run.card]
     for row in run.rows:
-        name = str(row.problem)
+        name = separate_name(row.problem)
         times = {other.peer: other.us[name] for other in comparable if name in other.us}
         row.table_floor_us = times.pop(FLOOR, None)
         if times:

@@ -8,6 +8,9 @@ Timing needs an NVIDIA card, the fp4jit package, PyTorch, Triton and humming-ker
     unseen.py --seed 7 --list --sample > sample.csv
     fp4jit tune --shapes sample.csv --db tuned.json
     unseen.py --seed 7 --tuned tuned.json
+
+With `--op mxfp4-w4a8 mxfp4-fast` (`mxfp4` with accumulate=fast), the peer to beat is Humming with FP8 activations.
+All three quantise inside the call. cuBLAS FP8 is shown too, on operands that were quantised beforehand.
 """
 
 import argparse
@@ -20,8 +23,8 @@ from pathlib import Path
 
 import model_layers
 from crew_options import parse_with_crew_options, refuse_bad_crew_options
-from figures import Problem, Row, Run, load_run, save_run
-from peers import OURS, OURS_TUNED, UNTUNED_PEERS, processes
+from figures import FAST, FP8_OPS, Problem, Row, Run, keywords_of, load_run, refuse_mixed_ops, save_run, sharing_peers
+from peers import FP8_PEERS, OURS, OURS_TUNED, PRODUCT_ALONE, UNTUNED_PEERS, name_under, processes
 from peers.crew import Crew, Heat
 from progress import say
 from unseen_report import draw_chart, head_text, row_text, summary_text
@@ -42,30 +45,42 @@ def chosen_problems(options: argparse.Namespace) -> tuple[list[Problem], list[Pr
 
 
 def print_list(problems: list[Problem]) -> None:
-    print("op,m,n,k", *(f"{p.op},{p.m},{p.n},{p.k}" for p in problems), sep="\n")
+    columns = ["op", "m", "n", "k", *(["accumulate"] if any(problem.op == FAST for problem in problems) else [])]
+    print(*columns, sep=",")
+    for problem in problems:
+        cells = vars(problem) | {"accumulate": "exact"} | keywords_of(problem.op)
+        print(*(cells[column] for column in columns), sep=",")
 
 
 def refuse_bad_setting(options: argparse.Namespace) -> None:
     refuse_bad_crew_options(options)
+    refuse_mixed_ops(options.op)
     if os.environ.get("FP4JIT_DB"):
         raise ValueError("with FP4JIT_DB set the calls may not be untuned; unset it, or pass the file as --tuned")
     if options.tuned and not options.tuned.exists():
         raise ValueError(f"--tuned is {options.tuned}, which does not exist")
 
 
-def measured_rows(crew: Crew, heats: list[Heat], peers: list[str]) -> Iterator[Row]:
-    for heat in crew.run(heats, width=1):
+def measured_rows(crew: Crew, heats: list[Heat], groups: list[list[Problem]], peers: list[str]) -> Iterator[Row]:
+    for heat, group in zip(crew.run(heats, width=1), groups, strict=True):
         figures = {name: heat.figures[name] for name in peers}
-        yield Row(heat.problem, ours=heat.figures[OURS], peers=figures, tuned=heat.figures.get(OURS_TUNED))
+        for problem in group:
+            ours, tuned = (name_under(name, problem.op, heat.problem.op) for name in (OURS, OURS_TUNED))
+            yield Row(problem, ours=heat.figures[ours], peers=figures, tuned=heat.figures.get(tuned))
 
 
 def measure(options: argparse.Namespace) -> Run:
     refuse_bad_setting(options)
     problems, sample = chosen_problems(options)
+    peers = [FP8_PEERS[peer] if options.op[0] in FP8_OPS else peer for peer in options.peers]
+    groups = sharing_peers(problems)
     warm_ups, heats = [], []
-    for problem in problems:
-        names = [OURS, *([OURS_TUNED] if options.tuned and problem in sample else []), *options.peers]
-        compiling = [name for name in names if name != "cuBLAS"]
+    for group in groups:
+        problem = group[0]
+        names = [name_under(OURS, own.op, problem.op) for own in group]
+        names += [name_under(OURS_TUNED, own.op, problem.op) for own in group if options.tuned and own in sample]
+        names += peers
+        compiling = [name for name in names if name not in ("cuBLAS", PRODUCT_ALONE)]
         warm_ups.append(Heat(problem, compiling, timed=False, tuned_database=options.tuned))
         # They share their figures, so whoever fails to warm up is not timed.
         heats.append(Heat(problem, names, timed=True, tuned_database=options.tuned, figures=warm_ups[-1].figures))
@@ -75,12 +90,12 @@ def measure(options: argparse.Namespace) -> Run:
         say(f"compiling for {len(problems)} problems")
         for done, _ in enumerate(crew.run(warm_ups, options.jobs), 1):
             if done % options.jobs == 0:
-                say(f"compiled for {done}")
+                say(f"compiled {done} of {len(warm_ups)} parts")
         say("timing")
         setting = {"pool": options.pool, "seed": str(options.seed), "problems": str(len(problems))} | crew.setting
         run = Run(setting.pop("card"), [], setting=setting)
-        print(head_text(run, options.peers), flush=True)
-        for row in measured_rows(crew, heats, options.peers):
+        print(head_text(run, peers), flush=True)
+        for row in measured_rows(crew, heats, groups, peers):
             run.rows.append(row)
             print(row_text(row), flush=True)
             if options.json:
@@ -103,7 +118,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=0, help="default: 0")
     parser.add_argument("--pool", choices=model_layers.POOLS, default="unseen", help="default: unseen")
     parser.add_argument("--count", type=int, default=63, help="shapes to draw, a multiple of 9; default: 63")
-    parser.add_argument("--op", nargs="+", choices=OPS, default=OPS, help="default: both")
+    parser.add_argument("--op", nargs="+", choices=OPS + FP8_OPS, default=OPS, help="default: the first two")
     parser.add_argument("--sample", action="store_true", help="only the sample of 20 problems")
     parser.add_argument("--rows", default="", metavar="REGEX", help="only the rows whose 'OP MxNxK' matches")
     parser.add_argument("--tuned", type=Path, metavar="DB", help="also time this database's winners, on the sample")

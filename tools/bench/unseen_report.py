@@ -6,13 +6,26 @@ from typing import TYPE_CHECKING
 
 from figures import Row, Run
 from model_layers import layer_names
-from report import LOSS_COLOUR, TIE_COLOUR, WIN_COLOUR, chart, failure_lines, mean, number, table_head, table_line
+from peers import OURS, PRODUCT_ALONE
+from report import (
+    LOSS_COLOUR,
+    TIE_COLOUR,
+    WIN_COLOUR,
+    chart,
+    failure_lines,
+    mean,
+    number,
+    ratio_of,
+    table_head,
+    table_line,
+)
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Anything closer to 1 is within the noise.
 LOSS = 0.97
+MANY_ROWS = 2048  # from here on, arithmetic is the limit
 
 
 def grouped(rows: Sequence[Row], key: Callable[[Row], str]) -> dict[str, list[Row]]:
@@ -31,7 +44,7 @@ def by_m(rows: Sequence[Row]) -> dict[str, list[Row]]:
 
 
 def untuned_over_tuned(row: Row) -> float | None:
-    return row.ours.us / row.tuned.us if row.ours.us and row.tuned and row.tuned.us else None
+    return ratio_of(row.ours.us, row.tuned.us) if row.tuned else None
 
 
 def head_text(run: Run, peers: Sequence[str]) -> str:
@@ -45,7 +58,7 @@ def row_text(row: Row) -> str:
     variant = f"`{row.ours.note}` ({row.ours.origin})" if row.ours.us else ""
     words = [problem.op, problem.shape, layer_names().get((problem.n, problem.k), ""), variant]
     times = [number(figure.us) for figure in (row.ours, *row.peers.values())]
-    speed_up = number(row.speed_up) if row.peers else ""
+    speed_up = number(row.speed_up) if row.rivals else ""
     return table_line([*words, *times, speed_up, number(row.tuned.us) if row.tuned else ""])
 
 
@@ -57,10 +70,27 @@ def group_cells(rows: Sequence[Row]) -> list[str]:
 
 
 def speed_up_lines(run: Run) -> list[str]:
-    lines = ["", f"Speed-ups over the fastest of {' and '.join(run.rows[0].peers)}:", ""]
+    rivals = list(run.rows[0].rivals)
+    lines = ["", f"Speed-ups over {'the fastest of ' * (len(rivals) > 1)}{' and '.join(rivals)}:", ""]
     lines += table_head(["op", "M"], ["shapes", "geometric mean", "worst", f"below {LOSS}"])
     for op, rows in by_op(run.rows).items():
         lines += [table_line([op, m, *group_cells(group)]) for m, group in (by_m(rows) | {"all": rows}).items()]
+    return lines
+
+
+def product_alone_lines(rows: Sequence[Row]) -> list[str]:
+    many = [row for row in rows if row.problem.m >= MANY_ROWS and PRODUCT_ALONE in row.peers]
+    if not many:
+        return []
+    ratios: dict[str, dict[str, float | None]] = {}
+    for row in many:
+        for name, figure in ({f"{OURS} {row.problem.op}": row.ours} | row.rivals).items():
+            ratios.setdefault(name, {})[row.problem.shape] = ratio_of(figure.us, row.peers[PRODUCT_ALONE].us)
+    lines = ["", f"From M = {MANY_ROWS}, the time over that of {PRODUCT_ALONE}'s product alone:", ""]
+    lines += table_head(["contestant"], ["shapes", "geometric mean", "worst"])
+    for name, own in sorted(ratios.items(), key=lambda item: not item[0].startswith(OURS)):
+        shape, worst = max(own.items(), key=lambda item: item[1] or float("inf"))
+        lines.append(table_line([name, str(len(own)), number(mean(list(own.values()))), f"{number(worst)} ({shape})"]))
     return lines
 
 
@@ -73,7 +103,7 @@ def tuning_line(rows: Sequence[Row]) -> str:
 
 
 def summary_text(run: Run) -> str:
-    lines = [*(speed_up_lines(run) if run.rows[0].peers else []), ""]
+    lines = [*(speed_up_lines(run) if run.rows[0].rivals else []), *product_alone_lines(run.rows), ""]
     if compared := [row for row in run.rows if row.tuned]:
         lines.append(tuning_line(compared))
     if held := [str(row.problem) for row in run.rows if row.ours.origin == "exact"]:
@@ -100,7 +130,7 @@ def draw_points(op: str, rows: Sequence[Row], axes: "Axes") -> None:
 
 
 def draw_chart(run: Run, path: Path) -> None:
-    if not run.rows[0].peers:
+    if not run.rows[0].rivals:
         raise ValueError("the chart shows speed-ups over peers, and this run has no peers")
     ops = by_op(run.rows)
     with chart(path, 3.8) as figure:
@@ -108,6 +138,6 @@ def draw_chart(run: Run, path: Path) -> None:
         for (op, rows), axes in zip(ops.items(), panels, strict=True):
             draw_points(op, rows, axes)
         panels[0].set_ylabel("the fastest peer's time / fp4jit's time")
-        figure.suptitle(f"Untuned fp4jit against {' and '.join(run.rows[0].peers)}, measured on an {run.card}")
+        figure.suptitle(f"Untuned fp4jit against {' and '.join(run.rows[0].rivals)}, measured on an {run.card}")
         drawn = f"pool '{run.setting.get('pool')}', seed {run.setting.get('seed')}"
         figure.supxlabel(f"Each point is a model's layer ({drawn}); each bar is a geometric mean.", fontsize=9)

@@ -1,5 +1,6 @@
 """Humming, from the package humming-kernels (written against 0.1.21). A batch is a product over L experts."""
 
+import dataclasses
 import functools
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,11 +14,14 @@ from humming.tune import get_heuristics_config
 from torch import Tensor
 
 from peers.case import Case, Variant
+from peers.rounding import fp8_per_token
 
 Schedule = dict[str, Any]
 
 
-def repacked_layer(case: Case, n_multiple: int, k_multiple: int) -> HummingLayer:
+def repacked_layer(
+    case: Case, n_multiple: int, k_multiple: int, input_config: dict[str, str] | None = None
+) -> HummingLayer:
     problem = case.problem
     scale_type = "float8e4m3" if problem.format == "nvfp4" else "float8e8m0"
     with torch.device("cuda"):
@@ -25,6 +29,7 @@ def repacked_layer(case: Case, n_multiple: int, k_multiple: int) -> HummingLayer
             shape_n=problem.n,
             shape_k=problem.k,
             weight_config={"dtype": "float4e2m1", "group_size": case.b.block, "scale_dtype": scale_type},
+            input_config=input_config,
             pad_n_to_multiple=n_multiple,
             pad_k_to_multiple=k_multiple,
             num_experts=problem.batch if problem.batch > 1 else None,
@@ -62,6 +67,7 @@ def scheduled(case: Case, layer: HummingLayer, vary: Callable[[Schedule], Iterab
     first_rows = torch.arange(problem.batch + 1, device="cuda") * problem.m if problem.batch > 1 else None
     compute = json.dumps({"gemm_type": kind})
     out = case.out.flatten(0, 1)
+    tensor_scale = getattr(layer, "weight_scale_2", None)  # what is left once block scales are folded into FP8
 
     def launch(schedule: str, weights: Sequence[Tensor]) -> None:
         humming_forward(
@@ -69,11 +75,13 @@ def scheduled(case: Case, layer: HummingLayer, vary: Callable[[Schedule], Iterab
             case.activations().flatten(0, 1),
             weight=weights[0],
             weight_scale=weights[1],
+            weight_scale_2=tensor_scale,
             outputs=out,
             expert_layout=first_rows,
             locks=layer.locks,
             compute_config=compute,
             tuning_config=schedule,
+            use_pdl=True,  # for the kernel that quantises A
         )
 
     default = get_heuristics_config(layer.humming_config, problem.batch * problem.m, gemm_type=kind)
@@ -88,3 +96,9 @@ def variants(case: Case) -> Iterator[Variant]:
 def untuned(case: Case) -> Variant:
     """Humming on its own heuristics, with the padding that vLLM asks of it."""
     return next(scheduled(case, repacked_layer(case, 256, 128), lambda default: [default]))
+
+
+def untuned_fp8(case: Case) -> Variant:
+    """The same with FP8 activations, which it quantises per token inside the call."""
+    layer = repacked_layer(case, 256, 128, {"dtype": "float8e4m3"})
+    return dataclasses.replace(next(scheduled(case, layer, lambda default: [default])), rounding=fp8_per_token)

@@ -12,7 +12,7 @@ from figures import Figure
 from torch import Tensor
 
 import fp4jit
-from peers import OURS, OURS_TUNED, PEERS, fp4jit_call
+from peers import FP8_PEERS, OURS, OURS_TUNED, PEERS, fp4jit_call, name_and_op
 from peers.case import Case, Variant
 from peers.crew import Heat, Report
 from peers.processes import failure
@@ -43,11 +43,14 @@ def start(device: str) -> dict[str, str]:
 
 
 def variant_of(name: str, case: Case, heat: Heat) -> Variant:
+    name, op = name_and_op(name, case.problem.op)
     if name == OURS:
-        return fp4jit_call.untuned(case)
+        return fp4jit_call.untuned(case, op)
     if name == OURS_TUNED and heat.tuned_database:
-        return fp4jit_call.tuned(case, heat.tuned_database)
-    variant: Variant = importlib.import_module(PEERS[name]).untuned(case)
+        return fp4jit_call.tuned(case, op, heat.tuned_database)
+    peer = next((peer for peer, in_fp8 in FP8_PEERS.items() if name == in_fp8), name)
+    module = importlib.import_module(PEERS[peer])
+    variant: Variant = module.untuned(case) if name == peer else module.untuned_fp8(case)
     return variant
 
 
@@ -59,7 +62,7 @@ def checked_entrant(case: Case, variant: Variant) -> Entrant:
     graph = captured(variant, launches)
     case.poison()
     graph.replay()
-    case.check()
+    case.check(variant.rounding)
     return Entrant(variant, launches, graph)
 
 
@@ -83,7 +86,7 @@ def timed(entrants: dict[str, Entrant]) -> Iterator[Report]:
 
 
 def reports(heat: Heat) -> Iterator[Report]:
-    case = Case(heat.problem, checked=heat.timed)
+    case = Case(heat.problem)
     entrants = {}
     for name in heat.names:
         yield Report(name)

@@ -11,10 +11,13 @@ from peers import FLOOR, OURS
 from peers.crew import Heat
 
 INDEXED, GROUPED = "Humming-indexed", "Humming-grouped"
+INDEXED_FP8, GROUPED_FP8 = FP8_CONTESTANTS = "Humming-indexed-FP8", "Humming-grouped-FP8"
 MODULES = {
     OURS: "fp4jit_call",
     INDEXED: "humming_layer",
     GROUPED: "humming_layer",
+    INDEXED_FP8: "humming_fp8",
+    GROUPED_FP8: "humming_fp8",
     "torch": "grouped_mm",
     FLOOR: "read_floor",
 }
@@ -38,10 +41,11 @@ def warm_up_heats(heats: Sequence[LayerHeat]) -> list[LayerHeat]:
     ordered = sorted(heats, key=lambda heat: heat.problem.m)
     parts = [
         (heat, [tiling_name(name, product, place) for place in range(MOST_TILINGS)])
-        for name in (INDEXED, GROUPED)
+        for name in (*FP8_CONTESTANTS, INDEXED, GROUPED)
         for product in (0, 1)
         for heat in ordered
         if name in heat.names
     ]
-    parts += [(heat, [name]) for name in CONTESTANTS for heat in ordered if name in heat.names]
+    names = dict.fromkeys(name for heat in heats for name in heat.names)
+    parts += [(heat, [name]) for name in names for heat in ordered if name in heat.names]
     return [dataclasses.replace(heat, names=names, timed=False) for heat, names in parts]

@@ -10,9 +10,24 @@ from moe_suite import block_size, graph_calls, hot_experts, matrix_shape, weight
 from torch import Tensor
 
 from peers.case import E2M1
+from peers.rounding import Rounding, unrounded
 
-TOLERANCE = 0.02  # of the largest output
+TOLERANCE = 0.02  # in norm, and of the largest output
+# A quantised intermediate near a tie can round either way in two correct layers.
+QUANTISED_TOLERANCES = 0.035, 0.2
 GPT_OSS_LIMIT, GPT_OSS_ALPHA = 7.0, 1.702
+
+
+@dataclass(frozen=True)
+class Quantising:
+    """What a contestant does to x and to the intermediate, and the types through which the latter passes first."""
+
+    rounding: Rounding = unrounded
+    product_dtype: torch.dtype = torch.float32
+    intermediate_dtype: torch.dtype = torch.float32
+
+
+UNQUANTISED = Quantising()
 
 
 def routing(layer: Layer, calls: int, skewed: bool, device: str) -> tuple[Tensor, Tensor]:
@@ -95,13 +110,16 @@ class Weights:
         c, bias = a @ self.matrix(product).values(expert).T, self.biases[product]
         return c if bias is None else c + bias[expert]
 
-    def expert_output(self, expert: int, x: Tensor) -> Tensor:
-        z = self.product(0, expert, x)
-        gate, up = z[:, ::2], z[:, 1::2]
+    def activated(self, gate: Tensor, up: Tensor) -> Tensor:
         if not self.gpt_oss:
-            return self.product(1, expert, torch.nn.functional.silu(gate) * up)
+            return torch.nn.functional.silu(gate) * up
         gate, up = gate.clamp(max=GPT_OSS_LIMIT), up.clamp(-GPT_OSS_LIMIT, GPT_OSS_LIMIT)
-        return self.product(1, expert, gate * torch.sigmoid(GPT_OSS_ALPHA * gate) * (up + 1))
+        return gate * torch.sigmoid(GPT_OSS_ALPHA * gate) * (up + 1)
+
+    def expert_output(self, expert: int, x: Tensor, quantising: Quantising) -> Tensor:
+        z = self.product(0, expert, quantising.rounding(x)).to(quantising.product_dtype).float()
+        intermediate = self.activated(z[:, ::2], z[:, 1::2]).to(quantising.intermediate_dtype)
+        return self.product(1, expert, quantising.rounding(intermediate))
 
 
 class Case:
@@ -117,25 +135,30 @@ class Case:
         generator = torch.Generator(weights.device).manual_seed(layer.m)
         self.x = torch.randn(layer.m, layer.n, device=weights.device, generator=generator).bfloat16()
         self.y = torch.empty_like(self.x)
+        self.references: dict[Quantising, Tensor] = {}
 
     def mean_experts_used(self) -> float:
         ids = torch.stack(self.topk_ids).flatten(1).long()
         return int(ids.new_zeros(self.calls, self.layer.experts).scatter(1, ids, 1).sum()) / self.calls
 
-    @functools.cached_property
-    def reference(self) -> Tensor:
+    def reference(self, quantising: Quantising) -> Tensor:
         """Of the last call, in fp32."""
         x, ids, shares = self.x.float(), self.topk_ids[-1], self.topk_weights[-1]
         y = torch.zeros_like(x)
         for expert in sorted(set(ids.flatten().tolist())):
             token, choice = torch.where(ids == expert)
-            y[token] += shares[token, choice, None] * self.weights.expert_output(expert, x[token])
+            y[token] += shares[token, choice, None] * self.weights.expert_output(expert, x[token], quantising)
         return y
 
     def poison(self) -> None:
         self.y.fill_(math.nan)
 
-    def check(self) -> None:
-        error = float((self.y - self.reference).abs().max() / self.reference.abs().max())
-        if not error < TOLERANCE:
-            raise ValueError(f"wrong result: the error is {error:.3g} of the largest output")
+    def check(self, quantising: Quantising = UNQUANTISED) -> None:
+        if quantising not in self.references:
+            self.references[quantising] = self.reference(quantising)
+        reference = self.references[quantising]
+        error = self.y - reference
+        overall, worst = float(error.norm() / reference.norm()), float(error.abs().max() / reference.abs().max())
+        most_overall, most_worst = (TOLERANCE, TOLERANCE) if quantising == UNQUANTISED else QUANTISED_TOLERANCES
+        if not (overall < most_overall and worst < most_worst):
+            raise ValueError(f"wrong result: the error is {overall:.3g} in norm, and {worst:.3g} of the largest output")

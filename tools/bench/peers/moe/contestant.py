@@ -9,7 +9,7 @@ import torch
 from progress import say
 from torch import Tensor
 
-from peers.moe.case import Case
+from peers.moe.case import UNQUANTISED, Case, Quantising
 
 
 @dataclass
@@ -21,6 +21,7 @@ class Entry:
     origin: str = ""
     serial: bool = False  # whether its dependent launches become plain ones
     writes_output: bool = True
+    quantising: Quantising = UNQUANTISED
 
 
 class Contestant(Protocol):

@@ -1,11 +1,17 @@
 """fp4jit's public Python call, on experts that were repacked to the `native` layouts."""
 
 import dataclasses
+import functools
 from collections.abc import Container, Sequence
 
+import torch
+from figures import keywords_of
+
 import fp4jit
-from peers.moe.case import GPT_OSS_LIMIT, Case, Weights
+from peers import name_and_op
+from peers.moe.case import GPT_OSS_LIMIT, Case, Quantising, Weights
 from peers.moe.contestant import Entry
+from peers.rounding import rounding_of
 
 
 def repacked(weights: Weights) -> fp4jit.Experts:
@@ -30,20 +36,27 @@ def copy_of(experts: fp4jit.Experts) -> fp4jit.Experts:
     return dataclasses.replace(experts, w13=w13, w2=w2)
 
 
-def run_layer(case: Case, call: int, experts: fp4jit.Experts) -> None:
-    fp4jit.moe(case.x, experts, case.topk_ids[call], case.topk_weights[call], op=case.layer.op, out=case.y)
-
-
 class Ours:
+    def __init__(self, op: str) -> None:
+        self.keywords = keywords_of(op)
+        intermediate_dtype = torch.bfloat16 if op == "mxfp4-w4a8" else torch.float32
+        self.quantising = Quantising(rounding_of(op), intermediate_dtype=intermediate_dtype)
+
+    def run_layer(self, copies: Sequence[fp4jit.Experts], case: Case, call: int) -> None:
+        experts = copies[call % len(copies)]
+        fp4jit.moe(case.x, experts, case.topk_ids[call], case.topk_weights[call], out=case.y, **self.keywords)
+
     def warm_up(self, case: Case, tiling: Sequence[int]) -> None:
-        run_layer(case, 0, repacked(case.weights))
+        self.run_layer([repacked(case.weights)], case, 0)
 
     def entry(self, case: Case, failed: Container[str]) -> Entry:
         first = repacked(case.weights)
         copies = [first, *(copy_of(first) for _ in range(case.copies - 1))]
-        choice = fp4jit.explain_moe(case.x, first, case.layer.topk, op=case.layer.op)
-        return Entry(choice.config, lambda case, call: run_layer(case, call, copies[call % len(copies)]), choice.origin)
+        choice = fp4jit.explain_moe(case.x, first, case.layer.topk, **self.keywords)
+        return Entry(
+            choice.config, functools.partial(self.run_layer, copies), choice.origin, quantising=self.quantising
+        )
 
 
 def contestant(name: str, weights: Weights) -> Ours:
-    return Ours()
+    return Ours(name_and_op(name, weights.layer.op)[1])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from peers.moe.case import Weights
 from peers.moe.glue import Sorted
-from peers.moe.pipeline import Pipeline, Tiling
+from peers.moe.pipeline import Operand, Pipeline, Tiling
 
 
 class GroupedMm(Pipeline):
@@ -23,8 +23,8 @@ class GroupedMm(Pipeline):
             out.copy_(self.weights.matrix(product).values(expert))
         return [wide]
 
-    def multiply(self, product: int, tiling: Tiling, w: Sequence[Tensor], a: Tensor, order: Sorted) -> Tensor:
-        return torch._grouped_mm(a, w[0].mT, order.offsets[1:])
+    def multiply(self, product: int, tiling: Tiling, w: Sequence[Tensor], a: Operand, order: Sorted) -> Tensor:
+        return torch._grouped_mm(a.values, w[0].mT, order.offsets[1:])
 
 
 def contestant(name: str, weights: Weights) -> GroupedMm:

@@ -16,10 +16,10 @@ from humming.tune.sm90_policies import fit_sm90_tile
 from moe_suite import block_size, matrix_shape
 from torch import Tensor
 
-from peers.moe import INDEXED, MOST_TILINGS
+from peers.moe import INDEXED, INDEXED_FP8, MOST_TILINGS
 from peers.moe.case import Weights
 from peers.moe.glue import Sorted
-from peers.moe.pipeline import Pipeline, Tiling
+from peers.moe.pipeline import Operand, Pipeline, Tiling
 
 Schedule = dict[str, Any]
 VLLM_MULTIPLES = (256, 128)  # to which vLLM pads N and K
@@ -46,13 +46,20 @@ def small_schedules(tokens: int, height: int, long_k: bool) -> Iterator[Schedule
         yield schedule_of("wgmma", (height, 256, 64), (64, 64), 4 if height <= 8 else 3, long_k)
 
 
-def large_schedules(mean_rows: int, indexed: bool) -> Iterator[Schedule]:
-    """Tiles whose height fits an expert's rows."""
+def fitting_height(mean_rows: int, tallest: int) -> int:
     usual = max(1, mean_rows + 2 * math.sqrt(mean_rows))  # few experts have more rows
-    tall, short = (8 * math.ceil(usual / math.ceil(usual / tallest) / 8) for tallest in (192, 104))
+    return 8 * math.ceil(usual / math.ceil(usual / tallest) / 8)
+
+
+def producer_options(indexed: bool) -> Schedule:
     producer: Schedule = {"use_warp_spec": True, "use_tma": True, "smem_reuse_mode": "none"}
     producer |= {"producer_stage_unroll": 1, "wgmma_split_issue_wait": True}
-    producer |= {"use_tma_a": False, "use_tma_c": False} if indexed else {"raster_group_m": 4}
+    return producer | ({"use_tma_a": False, "use_tma_c": False} if indexed else {"raster_group_m": 4})
+
+
+def large_schedules(mean_rows: int, indexed: bool) -> Iterator[Schedule]:
+    """Tiles whose height fits an expert's rows."""
+    tall, short, producer = fitting_height(mean_rows, 192), fitting_height(mean_rows, 104), producer_options(indexed)
     yield schedule_of("wgmma", (tall, 256, 64), (32, 64), 1, False) | producer
     yield schedule_of("wgmma", (short, 128, 64), (32, 64), 3 if short <= 64 else 2, False)
     if mean_rows <= 64:
@@ -62,12 +69,16 @@ def large_schedules(mean_rows: int, indexed: bool) -> Iterator[Schedule]:
 
 
 class Humming(Pipeline):
+    a_dtype = "bfloat16"
+
     def __init__(self, name: str, weights: Weights) -> None:
         super().__init__(name, weights)
-        self.layer, self.indexed = weights.layer, name == INDEXED
+        self.layer, self.indexed = weights.layer, name in (INDEXED, INDEXED_FP8)
         self.kind = "indexed" if self.indexed else "grouped_contiguous"
         self.locks = torch.zeros(ops.get_stream_k_locks_numel(), dtype=torch.int32, device=weights.device)
-        self.extras = ["weight_scale_2"] * (self.layer.format == "nvfp4") + ["bias"] * weights.gpt_oss
+        # Folding block scales into FP8 leaves a scale for each expert too.
+        has_global_scales = self.layer.format == "nvfp4" or self.a_dtype != "bfloat16"
+        self.extras = ["weight_scale_2"] * has_global_scales + ["bias"] * weights.gpt_oss
         self.configs: dict[tuple[int, tuple[int, int]], LayerConfig] = {}
 
     def padded(self, product: int, multiples: tuple[int, int]) -> tuple[int, int]:
@@ -83,7 +94,7 @@ class Humming(Pipeline):
             self.configs[product, padded] = prepare_layer_config(
                 *matrix_shape(self.layer, product),
                 weight_schema=schema,
-                input_schema=HummingInputSchema(a_dtype="bfloat16"),
+                input_schema=HummingInputSchema(a_dtype=self.a_dtype),
                 num_experts=self.layer.experts,
                 pad_n_to_multiple=padded[0],
                 pad_k_to_multiple=padded[1],
@@ -96,17 +107,17 @@ class Humming(Pipeline):
         height = schedule["block_shape"][0] if self.indexed else 0
         return Tiling(padded, height, json.dumps(schedule | {"use_pdl": True}, sort_keys=True))
 
+    def other_schedules(self, product: int, tokens: int, default: Schedule) -> Iterator[Schedule]:
+        if tokens > 128:
+            yield from large_schedules(tokens * self.layer.topk // self.layer.experts, self.indexed)
+        elif self.indexed:
+            yield from small_schedules(tokens, default["block_shape"][0], matrix_shape(self.layer, product)[1] > 1024)
+
     def tilings(self, product: int, tokens: int) -> list[Tiling]:
         rows, padded = tokens * self.layer.topk, self.padded(product, VLLM_MULTIPLES)
         default = get_heuristics_config(self.config(product, padded), rows, gemm_type=self.kind)
         tilings = [self.tiling(padded, default)]
-        if tokens > 128:
-            others = large_schedules(rows // self.layer.experts, self.indexed)
-        elif self.indexed:
-            others = small_schedules(tokens, default["block_shape"][0], matrix_shape(self.layer, product)[1] > 1024)
-        else:
-            return tilings
-        for schedule in others:
+        for schedule in self.other_schedules(product, tokens, default):
             _, width, depth = schedule["block_shape"]
             padded = self.padded(product, (max(128, width), depth))
             fitted = fit_sm90_tile(self.config(product, padded), schedule, gemm_type=GemmType(self.kind))
@@ -116,27 +127,28 @@ class Humming(Pipeline):
     def repack(self, product: int, padded: tuple[int, int]) -> list[Tensor]:
         w = self.weights.matrix(product)
         scales = w.scales.view(torch.float8_e8m0fnu if w.factors is None else torch.float8_e4m3fn)
-        extras = [tensor for tensor in (w.factors, self.weights.biases[product]) if tensor is not None]
-        names = ["weight", "weight_scale", *self.extras]
-        plain = dict(zip(names, (w.codes.view(torch.int32), scales, *extras), strict=True))
+        extras = {"weight_scale_2": w.factors, "bias": self.weights.biases[product]}
+        plain = {"weight": w.codes.view(torch.int32), "weight_scale": scales}
+        plain |= {name: tensor for name, tensor in extras.items() if tensor is not None}
         repacked = transform_humming_tensors(self.config(product, padded), plain)
-        return [repacked[name] for name in names]
+        return [repacked[name] for name in ("weight", "weight_scale", *self.extras)]
 
-    def multiply(self, product: int, tiling: Tiling, w: Sequence[Tensor], a: Tensor, order: Sorted) -> Tensor:
+    def multiply(self, product: int, tiling: Tiling, w: Sequence[Tensor], a: Operand, order: Sorted) -> Tensor:
         routes: dict[str, object]
         if self.indexed:
             tiles = order.tiles[tiling.height]
             routes = {"sorted_ids": tiles.slots, "expert_ids": tiles.experts, "num_tokens_padded": tiles.total}
-            routes["top_k"] = order.slots // len(a)
+            routes["top_k"] = order.slots // len(a.values)
         else:
             routes = {"expert_layout": order.offsets}
         out: Tensor = humming_forward(
             self.config(product, tiling.padded),
-            a,
+            a.values,
             *w[:2],
             **dict(zip(self.extras, w[2:], strict=True)),
             **routes,
-            outputs=a.new_empty(order.slots, matrix_shape(self.layer, product)[0]),
+            input_scale=a.scales,
+            outputs=a.values.new_empty(order.slots, matrix_shape(self.layer, product)[0], dtype=torch.bfloat16),
             locks=self.locks,
             compute_config=json.dumps({"gemm_type": self.kind}),
             tuning_config=tiling.options,

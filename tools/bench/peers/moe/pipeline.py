@@ -4,13 +4,14 @@ import abc
 import functools
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from moe_suite import matrix_shape, weight_copies
 from torch import Tensor
 
 from peers.moe import tiling_name
-from peers.moe.case import Case, Weights
+from peers.moe.case import UNQUANTISED, Case, Weights
 from peers.moe.contestant import Entry, captured, rotation
 from peers.moe.glue import PDL_LEVELS, Sorted, refuse_unfit
 from peers.processes import failure
@@ -29,6 +30,13 @@ class Tiling:
     options: str = ""
 
 
+class Operand(NamedTuple):
+    """A product's activations."""
+
+    values: Tensor
+    scales: Tensor | None = None  # of each row, if the values are quantised
+
+
 def swept_ms(launch: Callable[[int], object], case: Case, serial: bool) -> float:
     return replay_ms([captured(launch, swept_calls(case), serial)], SWEEP_REPLAYS)[0]
 
@@ -40,6 +48,7 @@ def swept_calls(case: Case) -> int:
 class Pipeline(abc.ABC):
     adds_bias = True
     widens = False  # whether it holds its weights in bf16
+    quantising = UNQUANTISED
 
     def __init__(self, name: str, weights: Weights) -> None:
         self.name, self.weights = name, weights
@@ -53,9 +62,15 @@ class Pipeline(abc.ABC):
     def repack(self, product: int, padded: tuple[int, int]) -> list[Tensor]: ...
 
     @abc.abstractmethod
-    def multiply(self, product: int, tiling: Tiling, w: Sequence[Tensor], a: Tensor, order: Sorted) -> Tensor: ...
+    def multiply(self, product: int, tiling: Tiling, w: Sequence[Tensor], a: Operand, order: Sorted) -> Tensor: ...
 
-    def run_product(self, case: Case, call: int, product: int, tiling: Tiling, a: Tensor, order: Sorted) -> Tensor:
+    def spread(self, x: Tensor, order: Sorted) -> Operand:
+        return Operand(order.spread(x))
+
+    def activate(self, z: Tensor, bias: Tensor | None, order: Sorted) -> Operand:
+        return Operand(order.activate(z, bias))
+
+    def run_product(self, case: Case, call: int, product: int, tiling: Tiling, a: Operand, order: Sorted) -> Tensor:
         key = product, tiling.padded
         if key not in self.copies:
             count = weight_copies(case.layer, case.cache_bytes, self.widens)
@@ -63,22 +78,22 @@ class Pipeline(abc.ABC):
         return self.multiply(product, tiling, self.copies[key][call % len(self.copies[key])], a, order)
 
     def around(
-        self, case: Case, call: int, order: Sorted, multiply: Callable[[int, Tensor], Tensor]
-    ) -> tuple[Tensor, Tensor]:
+        self, case: Case, call: int, order: Sorted, multiply: Callable[[int, Operand], Tensor]
+    ) -> tuple[Operand, Operand]:
         """Runs the glue around the two products, and returns their inputs."""
         biases = [None, None] if self.adds_bias else self.weights.biases
-        a = order.spread(case.x)
-        intermediate = order.activate(multiply(0, a), biases[0])
+        a = self.spread(case.x, order)
+        intermediate = self.activate(multiply(0, a), biases[0], order)
         order.sum(multiply(1, intermediate), case.topk_weights[call], biases[1], case.y)
         return a, intermediate
 
-    def run_layer(self, tilings: Sequence[Tiling], pdl: int, case: Case, call: int) -> tuple[Tensor, Tensor]:
+    def run_layer(self, tilings: Sequence[Tiling], pdl: int, case: Case, call: int) -> tuple[Operand, Operand]:
         order = Sorted(case.layer, case.topk_ids[call], [tiling.height for tiling in tilings], pdl)
         return self.around(case, call, order, lambda p, a: self.run_product(case, call, p, tilings[p], a, order))
 
     def warm_up_glue(self, case: Case) -> None:
-        def unwritten(product: int, a: Tensor) -> Tensor:
-            return a.new_empty(case.topk_ids[0].numel(), matrix_shape(case.layer, product)[0])
+        def unwritten(product: int, a: Operand) -> Tensor:
+            return case.x.new_empty(case.topk_ids[0].numel(), matrix_shape(case.layer, product)[0])
 
         over_tiles = self.tilings(0, case.layer.m)[0].height
         for pdl in PDL_LEVELS:
@@ -93,14 +108,17 @@ class Pipeline(abc.ABC):
         product, place = tiling
         for chosen in self.tilings(product, case.layer.m)[place : place + 1]:
             order = Sorted(case.layer, case.topk_ids[0], [chosen.height], 0)
-            a = case.x.new_zeros(order.slots, case.layer.k) if product else order.spread(case.x)
+            if product:
+                a = self.activate(case.x.new_zeros(order.slots, 2 * case.layer.k), None, order)
+            else:
+                a = self.spread(case.x, order)
             self.multiply(product, chosen, self.repack(product, chosen.padded), a, order)
 
     def product_ms(self, case: Case, product: int, tilings: Sequence[Tiling]) -> float:
         """Checks the layer, and then times one of its products alone, on routings that were sorted beforehand."""
         case.poison()
         a = self.run_layer(tilings, 0, case, case.calls - 1)[product]
-        case.check()
+        case.check(self.quantising)
         tiling = tilings[product]
         orders = [Sorted(case.layer, ids, [tiling.height], 0) for ids in case.topk_ids[: swept_calls(case)]]
         return swept_ms(lambda call: self.run_product(case, call, product, tiling, a, orders[call]), case, serial=True)
@@ -135,4 +153,4 @@ class Pipeline(abc.ABC):
         torch.cuda.empty_cache()
         launches = "no dependent launch" if serial else f"dependent launch at level {pdl}"
         label = "; ".join([*dict.fromkeys(tiling.options for tiling in best), launches])
-        return Entry(label, functools.partial(self.run_layer, best, pdl), serial=serial)
+        return Entry(label, functools.partial(self.run_layer, best, pdl), serial=serial, quantising=self.quantising)

@@ -10,6 +10,7 @@ from figures import Figure, Layer
 from moe_suite import without_tokens
 
 import fp4jit
+from peers import name_and_op
 from peers.crew import Report
 from peers.moe import MODULES, LayerHeat
 from peers.moe.case import Case, Weights
@@ -36,7 +37,8 @@ def weights_of(layer: Layer) -> Weights:
 
 
 def contestant_of(name: str, weights: Weights) -> Contestant:
-    contestant: Contestant = importlib.import_module(f"peers.moe.{MODULES[name]}").contestant(name, weights)
+    module = MODULES[name_and_op(name, weights.layer.op)[0]]
+    contestant: Contestant = importlib.import_module(f"peers.moe.{module}").contestant(name, weights)
     return contestant
 
 
@@ -46,7 +48,7 @@ def checked_graph(case: Case, entry: Entry) -> torch.cuda.CUDAGraph:
     graph.replay()
     torch.cuda.synchronize()
     if entry.writes_output:
-        case.check()
+        case.check(entry.quantising)
     return graph
 
 
