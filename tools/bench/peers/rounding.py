@@ -48,6 +48,14 @@ def fp8_per_tensor(x: Tensor) -> Tensor:
     return codes.float() * scale
 
 
+def rounded_to_mxfp8(x: Tensor, clipping: bool) -> Tensor:
+    """Under the rule `floor`, which is `clipping`, or else under `rceil`."""
+    blocks = x.float().unflatten(-1, (-1, 32))
+    half_significand, exponent = torch.frexp(blocks.abs().amax(-1, keepdim=True))
+    scale = torch.exp2(exponent - 9.0 + (2 * half_significand > (2 if clipping else 1.75)))
+    return ((blocks / scale).clamp(-E4M3_MAX, E4M3_MAX).to(torch.float8_e4m3fn).float() * scale).flatten(-2)
+
+
 def rounding_of(op: str) -> Rounding:
     """Under `nvfp4` the benchmarks draw activations that are quantised already."""
     roundings: dict[str, Rounding] = {
