@@ -203,6 +203,32 @@ TWINS(undefined_matrix_row) {
   out[t] = in[t] + __builtin_bit_cast(u32, (float)sums[kFixed ? 0 : 1]);
 }
 
+using Operand = int __attribute__((ext_vector_type(8)));
+
+// The first sum of a product of FP8 and FP4, with scales of 1.
+DEVICE u32 fp8_by_fp4(Operand a, Operand b) {
+  u32 one = 127;
+  asm("" : "+v"(one));
+  const F32x4 sums = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(a, b, F32x4{}, 0, 4, 0, one, 0, one);
+  return __builtin_bit_cast(u32, (float)sums[0]);
+}
+
+// Garbage in FP8 may be a NaN, which zeros do not hide.
+TWINS(undefined_fp8) {
+  Operand a{};
+  a[7] = t % 16 == (kFixed ? 1 : 0) ? lds_read(lds + t) : 0;
+  out[t] = in[t] + fp8_by_fp4(a, Operand{});
+}
+
+// Zeros hide garbage in FP4. The last 32 values along K meet the upper FP8 registers of the upper 32 lanes.
+TWINS(undefined_fp4) {
+  Operand a{};
+  Operand b{};
+  a[4] = t % 64 / 16 == (kFixed ? 1 : 2) ? 0x08 : 0;
+  b[0] = t % 64 >= 48 ? lds_read(lds + t) : 0;
+  out[t] = in[t] + fp8_by_fp4(a, b);
+}
+
 // Ends
 
 TWINS(stuck_barrier) {
@@ -233,6 +259,32 @@ TWINS(matrix_result) {
                : "=v"(zero)
                : "v"(U32x4{}), SHORT
                : "a0", "a1", "a2", "a3");
+  out[t] = in[t] + zero;
+}
+
+TWINS(fp8_result) {
+  u32 zero;
+  asm volatile("s_nop 1\n v_mfma_f32_32x32x64_f8f6f4 a[0:15], %1, %2, 0 cbsz:4\n" PAD(20) "v_accvgpr_read_b32 %0, a0"
+               : "=v"(zero)
+               : "v"(U32x4{}), "v"(Operand{}), SHORT
+               : "a0", "a15");
+  out[t] = in[t] + zero;
+}
+
+// Sums are forwarded only between instructions of the same length.
+TWINS(mixed_sums) {
+  asm volatile("s_nop 1\n v_mfma_f32_16x16x128_f8f6f4 a[0:3], %1, %0, 0 blgp:4\n" PAD(
+                   10) "v_mfma_f32_16x16x128_f8f6f4 a[0:3], %0, %0, a[0:3] cbsz:4 blgp:4" ::"v"(U32x4{}),
+               "v"(Operand{}), SHORT
+               : "a0", "a1", "a2", "a3");
+  out[t] = in[t];
+}
+
+TWINS(converted_half) {
+  u32 zero;
+  asm volatile("v_cvt_pk_fp8_f32 %0, %1, %1 op_sel:[0,0,1]\n" PAD(1) "v_cvt_pk_fp8_f32 %0, %1, %1"
+               : "=&v"(zero)
+               : "v"(0), SHORT);
   out[t] = in[t] + zero;
 }
 

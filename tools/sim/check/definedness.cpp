@@ -20,6 +20,14 @@ u64 lanes_with(const Lanes& words, u32 mask) {
   return lanes;
 }
 
+// For one register of a matrix operand: from the lanes that hold values to those that hold their scales.
+u64 by_run(u64 lanes, const Operand& operand, int side, int word) {
+  if (!is_fp8(operand)) return lanes;
+  u64 runs = 0;
+  for_each_lane(lanes, [&](int lane) { runs |= u64{1} << fp8_half_run(side, lane, word).lane; });
+  return runs;
+}
+
 bool all_marked_defined(const Content* contents, u32 bytes) {
   static constexpr auto kAllDefined = [] {
     std::array<Content, 64> all{};
@@ -108,23 +116,26 @@ void Definedness::follow_arithmetic(Wave& wave, Shadow& shadow, const Instructio
 }
 
 void Definedness::follow_matrix(const Wave& wave, Shadow& shadow, const Instruction& instruction, Story story) {
-  // By operand, a bit for each lane. FP4 has no NaN, so garbage in it does no harm where it meets zeros.
+  // By operand, a bit for each run. FP4 has no NaN, so garbage in it does no harm where it meets zeros.
+  const int side = matrix_side(instruction);
   std::array<u64, 2> garbage{};
   std::array<u64, 2> spoils_all{};
   std::array<u64, 2> nonzero{};
   for (int operand = 0; operand < 2; ++operand) {
     const Operand& data = instruction.sources[operand];
     const Operand& scale = instruction.sources[3 + operand];
-    for (int number = data.index; number < data.index + data.count; ++number) {
-      garbage[operand] |= lanes_with(shadow.bits(number), ~0U);
-      nonzero[operand] |= lanes_with(wave.vector(number), 0x77777777) | garbage[operand];
+    const u32 magnitudes = is_fp8(data) ? 0x7f7f7f7f : 0x77777777;
+    for (int word = 0; word < data.count; ++word) {
+      garbage[operand] |= by_run(lanes_with(shadow.bits(data.index + word), ~0U), data, side, word);
+      nonzero[operand] |=
+          by_run(lanes_with(wave.vector(data.index + word), magnitudes), data, side, word) | garbage[operand];
     }
     spoils_all[operand] = garbage[operand];
     if (!scale.is_register()) continue;
     const u64 lanes = lanes_with(shadow.bits(scale.index), 0xffU << scale_shift(instruction, operand));
     spoils_all[operand] = scale.is_vector() || lanes == 0 ? lanes : kAllLanes;
+    if (is_fp8(data)) spoils_all[operand] |= garbage[operand];
   }
-  const int side = matrix_side(instruction);
   std::array<u64, 32> columns{};  // that are undefined, by row
   for (int lane = 0; lane < kLanes; ++lane) {
     const u64 spoilt = bit(spoils_all[0], lane) ? kAllLanes

@@ -5,7 +5,7 @@
 namespace fp4jit::sim {
 namespace {
 
-constexpr u64 kLongestHazard = 12;
+constexpr u64 kLongestHazard = 20;
 
 bool covers(const Operand& operand, u16 number) {
   return operand.is_register() && number >= operand.index && number < operand.index + operand.count;
@@ -26,7 +26,7 @@ u32 read_of_matrix_result(const Instruction& writer, const Instruction& reader, 
   const Operand& addend = reader.sources[2];
   if (!is_matrix(reader) || !covers(addend, number)) return passes(writer) + 4;
   const bool accumulates = addend.index == writer.destination.index && addend.count == writer.destination.count;
-  return accumulates ? 0 : passes(writer) + 2;
+  return accumulates && passes(reader) == passes(writer) ? 0 : passes(writer) + 2;
 }
 
 u32 read_of_valu_scalar(const Instruction& reader, u16 number) {
@@ -54,6 +54,8 @@ u32 read_after_write(const Instruction& writer, const Instruction& reader, u16 n
 
 u32 write_after_write(const Instruction& first, const Instruction& second, u16 /*number*/) {
   if (is_matrix(first)) return passes(first) + 4;
+  // Writing the lower half of a register reads the upper, which is not forwarded.
+  if (first.opcode == second.opcode && first.destination.field.shift != 0 && second.keeps_rest) return 1;
   return first.opcode->has(dot_product) && first.opcode != second.opcode ? 3 : 0;
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "sim/execute/instruction.hpp"
+#include "sim/execute/matrix.hpp"
 #include "sim/execute/syntax.hpp"
 
 namespace fp4jit::sim {
@@ -141,11 +142,9 @@ void bind_matrix(Statement& statement, Instruction& instruction) {
   bind_in_order(statement, instruction);
   instruction.op_sel = statement.take_list("op_sel", 0);
   instruction.op_sel_hi = statement.take_list("op_sel_hi", 0);
-  constexpr int kE2M1 = 4;
-  if (statement.mnemonic().find("f8f6f4") != std::string_view::npos &&
-      (statement.take_integer("cbsz", 0) != kE2M1 || statement.take_integer("blgp", 0) != kE2M1)) {
-    fault("matrix operands other than FP4");
-  }
+  if (!statement.mnemonic().ends_with("f8f6f4")) return;
+  instruction.opcode =
+      find_matrix_opcode(statement.mnemonic(), statement.take_integer("cbsz", 0), statement.take_integer("blgp", 0));
 }
 
 // The pattern of ds_swizzle, back in the encoding of its offset field.

@@ -168,6 +168,10 @@ void add_conversions(Table& table) {
       {"v_cvt_pk_f32_fp8", lanes([](u32 a) { return words(from_fp8(a), from_fp8(a >> 8)); })},
       {"v_cvt_pk_fp8_f32", lanes([](float a, float b) { return fp8_pair(a, b); }, keeps_half)},
       {"v_cvt_scalef32_pk_fp8_f32", lanes([](float a, float b, float s) { return fp8_pair(a / scale_of(s), b / scale_of(s)); }, keeps_half)},
+      {"v_cvt_scalef32_pk_fp8_f16", lanes([](u32 a, float s) {
+         return fp8_pair(from_f16(a) / scale_of(s), from_f16(a >> 16) / scale_of(s)); }, keeps_half)},
+      {"v_cvt_scalef32_pk_fp8_bf16", lanes([](u32 a, float s) {
+         return fp8_pair(from_bf16(a) / scale_of(s), from_bf16(a >> 16) / scale_of(s)); }, keeps_half)},
       {"v_cvt_scalef32_f32_fp8", lanes([](u32 a, float s, Selector at) { return scaled(from_fp8(byte_of(a, at)), s); })},
       {"v_cvt_scalef32_pk_f32_fp8", lanes([](u32 a, float s, Selector at) {
          return words(scaled(from_fp8(half_of(a, at)), s), scaled(from_fp8(half_of(a, at) >> 8), s)); })},
