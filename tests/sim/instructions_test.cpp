@@ -145,6 +145,38 @@ TEST_CASE("Arithmetic gives the manual's answers", "[instructions]") {
   }
 }
 
+TEST_CASE("The compiler's FP8 conversions fill and read both halves of a word", "[instructions]") {
+  const std::string source = kernel_source("") + R"(
+    using Shorts = short __attribute__((ext_vector_type(2)));
+    using F16x2 = _Float16 __attribute__((ext_vector_type(2)));
+    using Bf16x2 = __bf16 __attribute__((ext_vector_type(2)));
+    #define AS(Type, value) __builtin_bit_cast(Type, value)
+    #define NARROW(from, Pair, low, high) AS(u32, __builtin_amdgcn_cvt_scalef32_pk_fp8_##from( \
+        __builtin_amdgcn_cvt_scalef32_pk_fp8_##from(Shorts{}, AS(Pair, low), scale, false), AS(Pair, high), scale, true))
+    KERNEL(run) {
+      const u32 codes = in[thread()];
+      const float scale = AS(float, in[64 + thread()]);
+      const auto low = __builtin_amdgcn_cvt_pk_f32_fp8(codes, false), high = __builtin_amdgcn_cvt_pk_f32_fp8(codes, true);
+      const auto scaled = __builtin_amdgcn_cvt_scalef32_pk_f32_fp8(codes, scale, true);
+      const int half = __builtin_amdgcn_cvt_pk_fp8_f32(low[0], low[1], 0, false);
+      out[thread()] = __builtin_amdgcn_cvt_pk_fp8_f32(high[0], high[1], half, true);
+      out[64 + thread()] =
+          AS(u32, __builtin_amdgcn_cvt_scalef32_pk_fp8_f32(AS(Shorts, half), scaled[0], scaled[1], scale, true));
+      out[128 + thread()] = NARROW(f16, F16x2, __builtin_amdgcn_cvt_scalef32_pk_f16_fp8(codes, scale, false),
+                                   __builtin_amdgcn_cvt_scalef32_pk_f16_fp8(codes, scale, true));
+      out[192 + thread()] = NARROW(bf16, Bf16x2, __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(codes, scale, false),
+                                   __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(codes, scale, true));
+    })";
+  // Every code but the NaNs comes back from each round trip.
+  Values in(128, f(8));
+  for (u32 lane = 0; lane < 64; ++lane) in[lane] = 0x03020100 + lane * 0x04040404 - (lane % 32 == 31 ? 1 << 24 : 0);
+  const Values out = Bench(gfx950(), source, in, 256).run("run");
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    CAPTURE(i);
+    CHECK(out[i] == in[i % 64]);
+  }
+}
+
 TEST_CASE("Values move between lanes as the manual says", "[instructions]") {
   std::vector<std::string> texts;
   Values in;
