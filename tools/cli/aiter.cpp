@@ -43,15 +43,21 @@ class LoadedKernel {
 
 }  // namespace
 
-AiterBench::AiterBench(Device& device, Compiler& compiler, const std::string& folder, const std::string& kernel)
-    : device_(device), compiler_(compiler), kernels_(find_aiter_kernels(folder)) {
+std::vector<AiterKernel> chosen_kernels(const Device& device, const std::vector<AiterKernel>& found,
+                                        const std::string& folder, const std::string& name) {
   if (device.info().target.arch != "gfx950") {
     reject("aiter's kernels are for gfx950, and {} is {}; use --device sim", device.info().id,
            device.info().target.arch);
   }
-  if (!kernel.empty()) kernels_ = {aiter_kernel_named(kernels_, kernel)};
-  if (kernels_.empty()) reject("{} lists no kernel for pre-shuffled weights", folder);
+  if (!name.empty()) return {aiter_kernel_named(found, name)};
+  if (found.empty()) reject("{} lists no kernel that fp4jit can run", folder);
+  return found;
 }
+
+AiterBench::AiterBench(Device& device, Compiler& compiler, const std::string& folder, const std::string& kernel)
+    : device_(device),
+      compiler_(compiler),
+      kernels_(chosen_kernels(device, find_aiter_kernels(folder), folder, kernel)) {}
 
 void AiterBench::require_supported(const Problem& problem) const {
   if (problem.op != Op::mxfp4 || problem.l != 1 || problem.out_dtype != DType::bf16) {

@@ -12,6 +12,10 @@ struct AiterResult {
   Measurement result;
 };
 
+// The named one of those `found` in the folder, or without a name all. Throws unless the device runs gfx950 code.
+std::vector<AiterKernel> chosen_kernels(const Device& device, const std::vector<AiterKernel>& found,
+                                        const std::string& folder, const std::string& name);
+
 class AiterBench {
  public:
   // Throws unless the device runs gfx950 code. Without a kernel's name, the fastest on each problem stands for aiter.

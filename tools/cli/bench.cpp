@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "aiter.hpp"
+#include "aiter_layer.hpp"
 #include "base/error.hpp"
 #include "codegen/generate.hpp"
 #include "codegen/variants.hpp"
@@ -142,7 +143,13 @@ class Bench {
     for (const Problem& problem : work.problems) forced_variants(flags, problem, device_.info().target);
     for (const MoeProblem& layer : work.layers) forced_variants(flags, layer, device_.info().target);
     if (flags.aiter_folder.empty()) return;
-    if (!work.layers.empty()) reject("--aiter runs aiter's dense kernels, and none of them is a layer; leave it out");
+    if (!work.layers.empty()) {
+      if (!flags.check_only)
+        reject("--aiter checks aiter's kernels for a layer, and does not time them; add --check-only");
+      aiter_layers_.emplace(device_, flags.aiter_folder, flags.aiter_kernel);
+      for (const MoeProblem& layer : work.layers) aiter_layers_->require_supported(layer);
+    }
+    if (work.problems.empty()) return;
     aiter_.emplace(device_, dispatcher_.compiler(), flags.aiter_folder, flags.aiter_kernel);
     for (const Problem& problem : work.problems) aiter_->require_supported(problem);
   }
@@ -162,12 +169,16 @@ class Bench {
 
   void add(const MoeProblem& layer) {
     if (device_lost_) return;
-    Rig rig(device_, layer);
-    const auto [up, down] = products_of(layer);
-    comparisons_.push_back({rows_of(layer, rig)});
-    for (Row& row : comparisons_.back().rows) {
-      row.products = {subject_of(up, device_.info()), subject_of(down, device_.info())};
+    Comparison& comparison = comparisons_.emplace_back();
+    if (!flags_.aiter_only) {
+      Rig rig(device_, layer);
+      comparison.rows = rows_of(layer, rig);
     }
+    const auto [up, down] = products_of(layer);
+    for (Row& row : comparison.rows) row.products = {subject_of(up, device_.info()), subject_of(down, device_.info())};
+    if (!aiter_layers_ || device_lost_) return;
+    const auto [kernel, result] = aiter_layers_->check(layer);
+    comparison.aiter = judged({{kernel, result}, subject_of(aiter_layer(layer), device_.info())});
   }
 
   [[nodiscard]] const std::vector<Comparison>& comparisons() const { return comparisons_; }
@@ -206,6 +217,7 @@ class Bench {
   Dispatcher& dispatcher_;
   Device& device_;
   std::optional<AiterBench> aiter_;
+  std::optional<AiterLayerCheck> aiter_layers_;
   std::vector<Comparison> comparisons_;
   int status_ = kDone;
   bool device_lost_ = false;

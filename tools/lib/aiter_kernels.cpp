@@ -14,19 +14,22 @@
 namespace fp4jit::cli {
 namespace {
 
-constexpr const char* kList = "f4gemm_bf16_per1x32Fp4.csv";
 constexpr std::size_t kLargestFile = 16 << 20;
 constexpr std::int64_t kLargestTile = 1 << 16;
 // The kernels form byte offsets with 32 bits.
 constexpr std::int64_t kLargestOperand = std::int64_t{1} << 31;
 
-std::filesystem::path locate_list(const std::filesystem::path& folder) {
-  for (const char* below : {"", "f4gemm", "gfx950/f4gemm", "hsa/gfx950/f4gemm"}) {
+std::filesystem::path locate_list(const std::filesystem::path& folder, const std::filesystem::path& list) {
+  std::filesystem::path below;
+  for (auto part = list.end(); part != list.begin();) {
+    --part;
+    below = below.empty() ? *part : *part / below;
     // Where the path cannot be examined, reading it gives the cause.
     std::error_code error;
-    if (std::filesystem::exists(folder / below / kList, error) || error) return folder / below / kList;
+    if (std::filesystem::exists(folder / below, error) || error) return folder / below;
   }
-  reject("{} holds no {}; give aiter's folder, or its hsa/gfx950/f4gemm", folder.string(), kList);
+  reject("{} holds no {}; give aiter's folder, or its {}", folder.string(), list.filename().string(),
+         list.parent_path().string());
 }
 
 // These store whole tiles, whatever N is.
@@ -63,31 +66,41 @@ std::string AiterKernel::read_code() const {
   return code;
 }
 
-std::vector<AiterKernel> find_aiter_kernels(const std::filesystem::path& folder) {
-  const std::filesystem::path list = locate_list(folder);
-  const Columns columns{.numbers = {"tile_m", "tile_n", "bpreshuffle"}, .texts = {"knl_name", "co_name"}};
+std::vector<AiterKernel> read_aiter_list(const std::filesystem::path& folder, const AiterList& list) {
+  const std::filesystem::path file = locate_list(folder, list.path);
+  Columns columns{.numbers = {list.tile_m, list.tile_n}, .texts = {"knl_name", "co_name"}};
+  for (const auto& [flag, value] : list.wanted) columns.numbers.push_back(flag);
   std::vector<AiterKernel> kernels;
-  const auto remarks = read_table(read_file(list, kLargestFile), list.string(), columns, [&](const Row& row) {
-    const auto tile = [&](const char* column) {
+  const auto remarks = read_table(read_file(file, kLargestFile), file.string(), columns, [&](const Row& row) {
+    const auto tile = [&](std::string_view column) {
       const std::int64_t size = parse_size(row.at(column));
       if (size < 1 || size > kLargestTile) reject("{} is {}, not from 1 to {}", column, size, kLargestTile);
       return size;
     };
     AiterKernel kernel;
-    kernel.tile_m = tile("tile_m");
-    kernel.tile_n = tile("tile_n");
+    kernel.tile_m = tile(list.tile_m);
+    kernel.tile_n = tile(list.tile_n);
     kernel.symbol = row.at("knl_name");
-    kernel.file = list.parent_path() / row.at("co_name");
+    kernel.file = file.parent_path() / row.at("co_name");
     kernel.name = kernel.file.stem();
-    if (parse_size(row.at("bpreshuffle")) != 0) kernels.push_back(std::move(kernel));
+    const auto suits = [&](const auto& flag) { return (parse_size(row.at(flag.first)) != 0) == flag.second; };
+    if (std::ranges::all_of(list.wanted, suits)) kernels.push_back(std::move(kernel));
   });
   if (!remarks.empty()) fail(ErrorCode::bad_file, "{}; install aiter again", remarks.front());
   return kernels;
 }
 
+std::vector<AiterKernel> find_aiter_kernels(const std::filesystem::path& folder) {
+  return read_aiter_list(folder, {.path = "hsa/gfx950/f4gemm/f4gemm_bf16_per1x32Fp4.csv",
+                                  .tile_m = "tile_m",
+                                  .tile_n = "tile_n",
+                                  .wanted = {{"bpreshuffle", true}}});
+}
+
 const AiterKernel& aiter_kernel_named(const std::vector<AiterKernel>& kernels, const std::string& name) {
   const auto found = std::ranges::find(kernels, name, &AiterKernel::name);
-  if (found == kernels.end()) reject("{} lists no kernel for pre-shuffled weights in a file named {}.co", kList, name);
+  if (found == kernels.end())
+    reject("of aiter's kernels that fp4jit can run, none is in a file named {}.co; leave the name out", name);
   return *found;
 }
 

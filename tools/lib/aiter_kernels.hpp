@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,7 +27,18 @@ struct AiterKernel {
   [[nodiscard]] std::string read_code() const;
 };
 
-// The kernels for pre-shuffled weights. `folder` is aiter's hsa/gfx950/f4gemm, or any folder on the way there.
+// A table of kernels beside their files. Its headings are given in lower case.
+struct AiterList {
+  std::filesystem::path path;  // below aiter's folder
+  std::string_view tile_m;
+  std::string_view tile_n;
+  std::map<std::string_view, bool> wanted;  // flags that choose among its rows
+};
+
+// `folder` is the list's, or any folder on the way there.
+std::vector<AiterKernel> read_aiter_list(const std::filesystem::path& folder, const AiterList& list);
+
+// The dense kernels for pre-shuffled weights. `folder` is aiter's hsa/gfx950/f4gemm, or any folder on the way there.
 std::vector<AiterKernel> find_aiter_kernels(const std::filesystem::path& folder);
 const AiterKernel& aiter_kernel_named(const std::vector<AiterKernel>& kernels, const std::string& name);
 

@@ -93,6 +93,19 @@ TWINS(early_lds) {
   out[t] = lds_read(lds + t);
 }
 
+// The one use of a read that may do without a wait, given enough MFMAs in between. It adds zeros.
+TWINS(early_addend) {
+  u32 zero;
+  lds_write(lds + t, 0);
+  out[t] = in[t];
+  asm volatile(
+      "ds_read_b32 %0, %1\n s_nop 1\n .rept %4\n v_mfma_f32_16x16x32_bf16 a[0:3], %3, %3, 0\n .endr\n"
+      "global_atomic_pk_add_bf16 %2, %0, off\n s_waitcnt lgkmcnt(0)"
+      : "=&v"(zero)
+      : "v"(lds_address(lds + t)), "v"(spare), "v"(U32x4{}), "n"(kFixed ? 8 : 7)
+      : "a0", "a1", "a2", "a3");
+}
+
 // Races
 
 // The order that LLVM 21 gives __syncthreads().
@@ -127,6 +140,28 @@ TWINS(read_in_flight) {
                : "v"(lds_address(lds + (t ^ 64))), "v"(lds_address(lds + t)), "n"(kFixed ? 0 : 1));
   out[t] = value;
 }
+
+// In both twins wave 1 reads twice what wave 0 overwrites, and the first read goes unused. Only one uses the second.
+// The wave that should come later idles, for longer than the simulator lets a wave run at a time.
+template <bool kFixed, int kLaterWave>
+DEVICE void racing_reads(u32* out, const u32* in, u32 t, u32* lds) {
+  u32 value = in[t];
+  lds_write(lds + t, value);
+  synchronise();
+  const u32 wave = __builtin_amdgcn_readfirstlane(t / 64);
+  _Pragma("nounroll") for (int i = 0; wave == kLaterWave && i < 2000; ++i) asm volatile("s_nop 0");
+  if (wave == 0) {
+    lds_write(lds + 64 + t, value);
+  } else {
+    lds_read(lds + t);
+    const u32 second = lds_read(lds + t);
+    if (!kFixed) value = second;
+  }
+  synchronise();
+  out[t] = value;
+}
+TWINS(used_before_write) { racing_reads<kFixed, 0>(out, in, t, lds); }
+TWINS(used_after_write) { racing_reads<kFixed, 1>(out, in, t, lds); }
 
 // Wave 0's own atomic must not hide its write from wave 1's.
 TWINS(atomic_after_write) {

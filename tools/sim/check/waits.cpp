@@ -13,6 +13,13 @@ std::optional<Counter> counter_of(const Instruction& instruction) {
   return std::nullopt;
 }
 
+// AMD's expert kernels add what they have read from LDS to their output with no wait, after at least this many MFMAs.
+// Only that atomic is excused, which fp4jit's kernels never use.
+constexpr u32 kMultipliesInPlaceOfWait = 8;
+bool adds_as_bf16(const Instruction& instruction, u16 number) {
+  return instruction.text.starts_with("global_atomic_pk_add_bf16") && instruction.sources[1].index == number;
+}
+
 void retire(Progress& progress, Counter counter, u32 outstanding) {
   const u32 issued = progress.issued[counter];
   if (outstanding != Instruction::kNoWait && issued > outstanding) {
@@ -44,6 +51,9 @@ void Waits::observe(Wave& wave, const Instruction& instruction, const Accesses& 
   const auto require_returned = [&](u16 number, const char* verb) {
     const Load& load = state.loads[number];
     if (load.number <= progress.retired[load.counter]) return;
+    const bool long_ago =
+        load.counter == local_memory && state.multiplies - load.multiplies >= kMultipliesInPlaceOfWait;
+    if (long_ago && adds_as_bf16(instruction, number)) return;
     fault("it {} {} before a wait on {} covers the load {}", verb, register_name(number),
           load.counter == vector_memory ? "vmcnt" : "lgkmcnt", load.instruction->quoted());
   };
@@ -52,9 +62,11 @@ void Waits::observe(Wave& wave, const Instruction& instruction, const Accesses& 
     // Loads that return in order may overwrite one another.
     if (counter != state.loads[number].counter || counter == scalar_memory) require_returned(number, "overwrites");
   }
+  if (instruction.form() == Form::matrix) ++state.multiplies;
   if (!counter) return;
   ++progress.issued[*counter];
-  for (const u16 number : instruction.writes) state.loads[number] = {&instruction, progress.issued[*counter], *counter};
+  for (const u16 number : instruction.writes)
+    state.loads[number] = {&instruction, progress.issued[*counter], *counter, state.multiplies};
 }
 
 }  // namespace fp4jit::sim

@@ -29,9 +29,11 @@ class Waits final : public Observer {
     const Instruction* instruction = nullptr;
     u32 number = 0;
     Counter counter = vector_memory;
+    u32 multiplies = 0;  // that the wave had issued by then
   };
   struct State {
     Progress progress;
+    u32 multiplies = 0;
     std::array<Load, kRegisters> loads;  // the last into each register
   };
   std::vector<State> waves_;
