@@ -58,9 +58,9 @@ class SplitK {
 
  private:
 #ifdef __AMDGCN__
-  // Each XCD has its own L2. Partial sums bypass it both ways, as agent-scope atomic accesses do, which spares the
-  // write-back and the invalidation of a whole L2 that a release and an acquire cost.
-  static constexpr int kAgentScope = 16;
+  // Each XCD has its own L2. Partial sums bypass it both ways, which spares the write-back and the invalidation of a
+  // whole L2 that a release and an acquire cost. By the manual sc1 would do; AMD's own hand-off sets sc0 too.
+  static constexpr int kSystemScope = 17;  // sc0 sc1
   using Bits = u32 __attribute__((ext_vector_type(4)));
   METHOD __amdgpu_buffer_rsrc_t buffer() const {
     return __builtin_amdgcn_make_buffer_rsrc(partials_, 0, kSplitK * kQuadsPerTile * sizeof(Quad), 0x20000);
@@ -68,15 +68,15 @@ class SplitK {
   DEVICE int offset_of(int slice, int quad) { return (slice * kQuadsPerTile + quad) * sizeof(Quad); }
   METHOD void store_partial(int slice, int quad, const Quad& sums) const {
     __builtin_amdgcn_raw_buffer_store_b128(__builtin_bit_cast(Bits, sums), buffer(), offset_of(slice, quad), 0,
-                                           kAgentScope);
+                                           kSystemScope);
   }
   METHOD Quad load_partial(int slice, int quad) const {
     return __builtin_bit_cast(Quad,
-                              __builtin_amdgcn_raw_buffer_load_b128(buffer(), offset_of(slice, quad), 0, kAgentScope));
+                              __builtin_amdgcn_raw_buffer_load_b128(buffer(), offset_of(slice, quad), 0, kSystemScope));
   }
   // A barrier does not wait for stores.
   DEVICE void drain_stores() { asm volatile("s_waitcnt vmcnt(0)" ::: "memory"); }
-  METHOD void reset_counter() const { __hip_atomic_store(counter_, 0u, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT); }
+  METHOD void reset_counter() const { __hip_atomic_store(counter_, 0u, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM); }
 #else
   METHOD void store_partial(int slice, int quad, const Quad& sums) const {
     partials_[slice * kQuadsPerTile + quad] = sums;

@@ -1,9 +1,7 @@
 // What the real compilers make of the generated source. Nothing here runs.
-#include <elf.h>
-
-#include <cstring>
 #include <map>
 #include <set>
+#include <sstream>
 
 #include "codegen/generate.hpp"
 #include "codegen/registry.hpp"
@@ -11,6 +9,7 @@
 #include "core/experts.hpp"
 #include "db/database.hpp"
 #include "os/paths.hpp"
+#include "support/code_object.hpp"
 #include "support/devices.hpp"
 #include "support/test.hpp"
 
@@ -22,18 +21,8 @@ using test::require_compiler;
 constexpr MoeProblem kLayer{Op::mxfp4_w4a16, 1024, 2880, 2880, 32, 4};
 
 // The instructions alone: the rest of a code object names its source, and so differs for every variant.
-std::string machine_code(const Problem& problem, const Config& config, const Target& target) {
-  const auto object = test::compiler()->compile(generate_source(problem, config, target), target);
-  Elf64_Ehdr header;
-  std::memcpy(&header, object->data(), sizeof header);
-  std::string code;
-  for (int index = 0; index < header.e_shnum; ++index) {
-    Elf64_Shdr section;
-    std::memcpy(&section, object->data() + header.e_shoff + index * sizeof section, sizeof section);
-    if ((section.sh_flags & SHF_EXECINSTR) == 0) continue;
-    code.append(reinterpret_cast<const char*>(object->data()) + section.sh_offset, section.sh_size);
-  }
-  return code;
+std::vector<std::byte> machine_code(const Problem& problem, const Config& config, const Target& target) {
+  return test::instructions_of(*test::compiler()->compile(generate_source(problem, config, target), target));
 }
 
 // Configs that differ from `base` in one knob, by that knob's name.
@@ -112,6 +101,22 @@ TEST_CASE("No shipped gfx950 variant spills") {
       CHECK(bytes.at(at + kKey.size()) == 0);
     }
   }
+}
+
+TEST_CASE("On gfx950, partial sums and the reset of their counter have system scope") {
+  const Target target = target_for("gfx950");
+  require_compiler(target);
+  const Problem problem{.m = 64, .n = 512, .k = 2048, .a_dtype = DType::fp4};
+  const Config config =
+      parse_config(GENERATE("direct:tile=16x32x256,split=4", "tiled:tile=64x64x256,waves=2x2x1,stages=3,split=2"));
+  std::istringstream listing(test::compiler()->disassemble(machine_code(problem, config, target), target));
+  std::set<std::string> scoped;
+  for (std::string offset, size, opcode, rest; listing >> offset >> size >> opcode && std::getline(listing, rest);) {
+    if (!rest.ends_with(" sc1")) continue;
+    CHECK_THAT(rest, Catch::EndsWith(" sc0 sc1"));
+    scoped.insert(opcode);
+  }
+  CHECK(scoped == std::set<std::string>{"buffer_load_dwordx4", "buffer_store_dwordx4", "global_store_dword"});
 }
 
 TEST_CASE("The largest legal tiles of wgmma compile") {

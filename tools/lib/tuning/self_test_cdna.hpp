@@ -15,7 +15,7 @@ struct ProbeResult {
   std::optional<std::string> failure;
 };
 
-// Each probe is a small real product, checked in full, whose variant leans on one thing that compilers or the chip
+// Each probe is a real product or layer, checked in full, whose variant leans on one thing that compilers or the chip
 // are known to get wrong silently. A probe's failure is a result, never an exception.
 std::vector<ProbeResult> self_test_cdna(Device& device, Compiler& compiler);
 
