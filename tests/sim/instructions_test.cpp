@@ -57,6 +57,22 @@ const std::vector<Answer> kAnswers{
     {"v_cvt_f32_fp8 %0, %1", f(0x1p-9), 1},
     {"v_cvt_scalef32_f32_fp8 %0, %1, %2 op_sel:[1,0,0]", f(6), 0x3c00, f(4)},
     {"v_cvt_pk_fp8_f32 %0, %1, %2 op_sel:[0,0,1]", 0xfe38ef12, f(1.0625), f(-448)},
+    {R"(v_cvt_pk_f32_fp8 v[40:41], %1\n v_sub_f32 %0, v40, v41)", f(449.5), 0x1234bc7e},
+    {R"(v_cvt_pk_f32_fp8_sdwa v[40:41], %1 src0_sel:WORD_1\n v_sub_f32 %0, v40, v41)", f(449.5), 0xbc7e1234},
+    {R"(v_cvt_scalef32_pk_f32_fp8 v[40:41], %1, %2 op_sel:[1,0,0]\n v_sub_f32 %0, v40, v41)", f(899), 0xbc7e1234, f(3)},
+    {"v_cvt_scalef32_pk_bf16_fp8 %0, %1, %2", 0xc0404460, 0x1234bc7e, f(2)},
+    {"v_cvt_scalef32_pk_f16_fp8 %0, %1, %2 op_sel:[1,0,0]", 0xc2006300, 0xbc7e1234, f(2)},
+    {R"(v_cvt_f32_fp8 %0, %1\n v_cmp_u_f32 vcc, %0, %0\n s_nop 1\n v_cndmask_b32 %0, 0, 1, vcc)", 1, 0xff},
+    // Narrowing to FP8 keeps the other half. It does not saturate: what rounds beyond 448 becomes NaN.
+    {"v_cvt_pk_fp8_f32 %0, %1, %2", 0xabcd7f7e, f(464), f(464.1F)},
+    {"v_cvt_pk_fp8_f32 %0, %1, %2", 0xabcd7f7f, 0x7f800000, 0x7fc00000},
+    {"v_cvt_pk_fp8_f32 %0, %1, %2", 0xabcd8200, f(0x1p-10), f(-0x3p-10)},
+    {"v_cvt_scalef32_pk_fp8_f32 %0, %1, %2, %3", 0xabcdba7e, f(1792), f(-4.75), f(7)},
+    {"v_cvt_scalef32_pk_fp8_f32 %0, %1, %2, %3 op_sel:[0,0,0,1]", 0x7f38ef12, f(0.5), f(240), f(0.5)},
+    {"v_cvt_scalef32_pk_fp8_bf16 %0, %1, %2", 0xabcdc844, 0xc0003fc0, f(0.5)},
+    {"v_cvt_scalef32_pk_fp8_bf16 %0, %1, %2 op_sel:[0,0,1]", 0x7f7eef12, 0x43e943e8, f(1)},
+    {"v_cvt_scalef32_pk_fp8_f16 %0, %1, %2", 0xabcdc844, 0xc0003e00, f(0.5)},
+    {"v_cvt_scalef32_pk_fp8_f16 %0, %1, %2 op_sel:[0,0,1]", 0x7f7eef12, 0x5f415f40, f(1)},
     {"v_cvt_pk_bf16_f32 %0, %1, %2", 0x3f823f80, 0x3f808000, 0x3f818000},
     {"v_cvt_pk_f16_f32 %0, %1, %2", 0x7c000002, f(0x1.8p-24), f(65520)},
     {"v_cvt_u32_f32 %0, %1", 0xffffffff, f(1e20F)},
@@ -126,6 +142,38 @@ TEST_CASE("Arithmetic gives the manual's answers", "[instructions]") {
   for (std::size_t i = 0; i < kAnswers.size(); ++i) {
     CAPTURE(kAnswers[i].text);
     CHECK(out[64 * i + i] == kAnswers[i].result);
+  }
+}
+
+TEST_CASE("The compiler's FP8 conversions fill and read both halves of a word", "[instructions]") {
+  const std::string source = kernel_source("") + R"(
+    using Shorts = short __attribute__((ext_vector_type(2)));
+    using F16x2 = _Float16 __attribute__((ext_vector_type(2)));
+    using Bf16x2 = __bf16 __attribute__((ext_vector_type(2)));
+    #define AS(Type, value) __builtin_bit_cast(Type, value)
+    #define NARROW(from, Pair, low, high) AS(u32, __builtin_amdgcn_cvt_scalef32_pk_fp8_##from( \
+        __builtin_amdgcn_cvt_scalef32_pk_fp8_##from(Shorts{}, AS(Pair, low), scale, false), AS(Pair, high), scale, true))
+    KERNEL(run) {
+      const u32 codes = in[thread()];
+      const float scale = AS(float, in[64 + thread()]);
+      const auto low = __builtin_amdgcn_cvt_pk_f32_fp8(codes, false), high = __builtin_amdgcn_cvt_pk_f32_fp8(codes, true);
+      const auto scaled = __builtin_amdgcn_cvt_scalef32_pk_f32_fp8(codes, scale, true);
+      const int half = __builtin_amdgcn_cvt_pk_fp8_f32(low[0], low[1], 0, false);
+      out[thread()] = __builtin_amdgcn_cvt_pk_fp8_f32(high[0], high[1], half, true);
+      out[64 + thread()] =
+          AS(u32, __builtin_amdgcn_cvt_scalef32_pk_fp8_f32(AS(Shorts, half), scaled[0], scaled[1], scale, true));
+      out[128 + thread()] = NARROW(f16, F16x2, __builtin_amdgcn_cvt_scalef32_pk_f16_fp8(codes, scale, false),
+                                   __builtin_amdgcn_cvt_scalef32_pk_f16_fp8(codes, scale, true));
+      out[192 + thread()] = NARROW(bf16, Bf16x2, __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(codes, scale, false),
+                                   __builtin_amdgcn_cvt_scalef32_pk_bf16_fp8(codes, scale, true));
+    })";
+  // Every code but the NaNs comes back from each round trip.
+  Values in(128, f(8));
+  for (u32 lane = 0; lane < 64; ++lane) in[lane] = 0x03020100 + lane * 0x04040404 - (lane % 32 == 31 ? 1 << 24 : 0);
+  const Values out = Bench(gfx950(), source, in, 256).run("run");
+  for (std::size_t i = 0; i < out.size(); ++i) {
+    CAPTURE(i);
+    CHECK(out[i] == in[i % 64]);
   }
 }
 

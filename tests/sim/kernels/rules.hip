@@ -93,6 +93,19 @@ TWINS(early_lds) {
   out[t] = lds_read(lds + t);
 }
 
+// The one use of a read that may do without a wait, given enough MFMAs in between. It adds zeros.
+TWINS(early_addend) {
+  u32 zero;
+  lds_write(lds + t, 0);
+  out[t] = in[t];
+  asm volatile(
+      "ds_read_b32 %0, %1\n s_nop 1\n .rept %4\n v_mfma_f32_16x16x32_bf16 a[0:3], %3, %3, 0\n .endr\n"
+      "global_atomic_pk_add_bf16 %2, %0, off\n s_waitcnt lgkmcnt(0)"
+      : "=&v"(zero)
+      : "v"(lds_address(lds + t)), "v"(spare), "v"(U32x4{}), "n"(kFixed ? 8 : 7)
+      : "a0", "a1", "a2", "a3");
+}
+
 // Races
 
 // The order that LLVM 21 gives __syncthreads().
@@ -127,6 +140,28 @@ TWINS(read_in_flight) {
                : "v"(lds_address(lds + (t ^ 64))), "v"(lds_address(lds + t)), "n"(kFixed ? 0 : 1));
   out[t] = value;
 }
+
+// In both twins wave 1 reads twice what wave 0 overwrites, and the first read goes unused. Only one uses the second.
+// The wave that should come later idles, for longer than the simulator lets a wave run at a time.
+template <bool kFixed, int kLaterWave>
+DEVICE void racing_reads(u32* out, const u32* in, u32 t, u32* lds) {
+  u32 value = in[t];
+  lds_write(lds + t, value);
+  synchronise();
+  const u32 wave = __builtin_amdgcn_readfirstlane(t / 64);
+  _Pragma("nounroll") for (int i = 0; wave == kLaterWave && i < 2000; ++i) asm volatile("s_nop 0");
+  if (wave == 0) {
+    lds_write(lds + 64 + t, value);
+  } else {
+    lds_read(lds + t);
+    const u32 second = lds_read(lds + t);
+    if (!kFixed) value = second;
+  }
+  synchronise();
+  out[t] = value;
+}
+TWINS(used_before_write) { racing_reads<kFixed, 0>(out, in, t, lds); }
+TWINS(used_after_write) { racing_reads<kFixed, 1>(out, in, t, lds); }
 
 // Wave 0's own atomic must not hide its write from wave 1's.
 TWINS(atomic_after_write) {
@@ -203,6 +238,32 @@ TWINS(undefined_matrix_row) {
   out[t] = in[t] + __builtin_bit_cast(u32, (float)sums[kFixed ? 0 : 1]);
 }
 
+using Operand = int __attribute__((ext_vector_type(8)));
+
+// The first sum of a product of FP8 and FP4, with scales of 1.
+DEVICE u32 fp8_by_fp4(Operand a, Operand b) {
+  u32 one = 127;
+  asm("" : "+v"(one));
+  const F32x4 sums = __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(a, b, F32x4{}, 0, 4, 0, one, 0, one);
+  return __builtin_bit_cast(u32, (float)sums[0]);
+}
+
+// Garbage in FP8 may be a NaN, which zeros do not hide.
+TWINS(undefined_fp8) {
+  Operand a{};
+  a[7] = t % 16 == (kFixed ? 1 : 0) ? lds_read(lds + t) : 0;
+  out[t] = in[t] + fp8_by_fp4(a, Operand{});
+}
+
+// Zeros hide garbage in FP4. The last 32 values along K meet the upper FP8 registers of the upper 32 lanes.
+TWINS(undefined_fp4) {
+  Operand a{};
+  Operand b{};
+  a[4] = t % 64 / 16 == (kFixed ? 1 : 2) ? 0x08 : 0;
+  b[0] = t % 64 >= 48 ? lds_read(lds + t) : 0;
+  out[t] = in[t] + fp8_by_fp4(a, b);
+}
+
 // Ends
 
 TWINS(stuck_barrier) {
@@ -233,6 +294,32 @@ TWINS(matrix_result) {
                : "=v"(zero)
                : "v"(U32x4{}), SHORT
                : "a0", "a1", "a2", "a3");
+  out[t] = in[t] + zero;
+}
+
+TWINS(fp8_result) {
+  u32 zero;
+  asm volatile("s_nop 1\n v_mfma_f32_32x32x64_f8f6f4 a[0:15], %1, %2, 0 cbsz:4\n" PAD(20) "v_accvgpr_read_b32 %0, a0"
+               : "=v"(zero)
+               : "v"(U32x4{}), "v"(Operand{}), SHORT
+               : "a0", "a15");
+  out[t] = in[t] + zero;
+}
+
+// Sums are forwarded only between instructions of the same length.
+TWINS(mixed_sums) {
+  asm volatile("s_nop 1\n v_mfma_f32_16x16x128_f8f6f4 a[0:3], %1, %0, 0 blgp:4\n" PAD(
+                   10) "v_mfma_f32_16x16x128_f8f6f4 a[0:3], %0, %0, a[0:3] cbsz:4 blgp:4" ::"v"(U32x4{}),
+               "v"(Operand{}), SHORT
+               : "a0", "a1", "a2", "a3");
+  out[t] = in[t];
+}
+
+TWINS(converted_half) {
+  u32 zero;
+  asm volatile("v_cvt_pk_fp8_f32 %0, %1, %1 op_sel:[0,0,1]\n" PAD(1) "v_cvt_pk_fp8_f32 %0, %1, %1"
+               : "=&v"(zero)
+               : "v"(0), SHORT);
   out[t] = in[t] + zero;
 }
 
