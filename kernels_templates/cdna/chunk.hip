@@ -11,6 +11,12 @@ struct PackedChunk {
   u32 scales;  // one E8M0 byte, or two E4M3 bytes
 };
 
+// Its pieces lie half a step apart, as the MFMA takes them.
+struct Fp8Chunk {
+  Piece piece[2];
+  u32 scale;
+};
+
 struct WideChunk {
   Piece piece[4];
 

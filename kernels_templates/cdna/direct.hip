@@ -4,6 +4,7 @@
 #pragma once
 #include "cdna/finish.hip"
 #include "cdna/global_reader.hip"
+#include "cdna/row_factors.hip"
 
 class RegisterPipeline {
  public:
@@ -56,6 +57,7 @@ KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
 
   const Epilogue epilogue = prepare_finish(args, tile);
   const float global_scale = a_global_scale(args);
+  const RowFactors factors(tile, wave);
   Sums sums = {};
 
   _Pragma("nounroll") for (int round = 0; round < kLoopedRounds; round += kStages) {
@@ -71,5 +73,6 @@ KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
     if constexpr (kAhead < kRounds) pipeline.request<is_ragged(kAhead)>(kStage, round_k(tile, kAhead));
   });
 
+  factors.apply(sums);
   finish(args, tile, wave, epilogue, sums, lds);
 }

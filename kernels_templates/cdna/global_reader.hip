@@ -33,7 +33,7 @@ class GlobalReader {
     METHOD Piece piece(int fragment, int index) const {
       const u8* const row = reader.rows_[fragment].values;
       if constexpr (Side::bytes_of(kK) % 16 == 0) {
-        return values<Piece>(row, 16 * index);
+        return values<Piece>(row, 16 * Side::kPieceStride * index);
       } else {
         using Half = Vector<u32, 2>;
         return __builtin_shufflevector(values<Half>(row, 0), values<Half>(row, 8), 0, 1, 2, 3);
@@ -64,7 +64,7 @@ class GlobalReader {
   }
 
  private:
-  DEVICE int own_byte() { return lane_group() * Side::bytes_of(kChunkK); }
+  DEVICE int own_byte() { return lane_group() * (16 * Side::kGroupStride); }
   DEVICE int own_column() { return lane_group() * Side::kScalesPerChunk; }
 
   // With whole fragments the rows are the wave's, in scalar registers. Otherwise they are the lane's own.

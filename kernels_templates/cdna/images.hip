@@ -53,7 +53,7 @@ struct ScaleImage {
   static constexpr u32 kUnitColumns = kAiter ? 8 : kCopiedBytes;
   static constexpr u32 kColumns = round_up(kTileK / Side::kBlockK, kUnitColumns);
   static constexpr u32 kRowCells = kColumns / kCopiedBytes;
-  static constexpr int kCells = Side::kPacked ? Side::kRows * kRowCells : 0;
+  static constexpr int kCells = Side::kHasScales ? Side::kRows * kRowCells : 0;
   static constexpr int kLastColumn = round_up(Side::kScaleColumns, kUnitColumns) - (kAiter ? 5 : kCopiedBytes);
   static constexpr bool kStrided =
       false;  // A blocked tile interleaves its rows, so a later row may lie before the first.
@@ -153,7 +153,7 @@ class Staged {
 
     METHOD Piece piece(int fragment, int index) const {
       using Image = ValueImage<Side>;
-      const u32 own = Image::offset_of(lane_row(), (k / kChunkK + lane_group()) * Side::kPiecesPerChunk + index);
+      const u32 own = Image::offset_of(lane_row(), k / kChunkK * Side::kPiecesPerChunk + lane_group() * Side::kGroupStride + index * Side::kPieceStride);
       constexpr int kRowBytes = Image::kRowCells * Image::kCellBytes;
       return *reinterpret_cast<const Piece*>(part + first_row * kRowBytes + own + fragment * kFragmentRows * kRowBytes);
     }

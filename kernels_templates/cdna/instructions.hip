@@ -1,6 +1,6 @@
 // The gfx950 instructions that kernels use, each in a form that LLVM 21 and LLVM 22 both compile correctly.
 #pragma once
-#include "common/prelude.hip"
+#include "common/workgroup.hip"
 
 #define INLINED __attribute__((always_inline))
 #define KERNEL(threads) extern "C" __global__ __attribute__((amdgpu_flat_work_group_size(threads, threads))) void
@@ -36,18 +36,10 @@ DEVICE bool any_lane(bool condition) { return __builtin_amdgcn_ballot_w64(condit
 // The compiler moves no instruction across this point.
 DEVICE void pin_schedule() { __builtin_amdgcn_sched_barrier(0); }
 
-// Orders LDS accesses among waves. Global loads and stores stay in flight.
-DEVICE void barrier() {
-  constexpr int kLdsCounterZero = 0xC07F;
-  asm volatile("" ::: "memory");
-  __builtin_amdgcn_s_waitcnt(kLdsCounterZero);
-  __builtin_amdgcn_s_barrier();
-  asm volatile("" ::: "memory");
-}
+DEVICE void barrier() { sync_workgroup(); }
 
-// For the steps around a grouped product.
-DEVICE void begin_small_step() {}
-DEVICE void sync_workgroup() { barrier(); }
+// For the steps around a product.
+DEVICE void begin_small_step(bool = false) {}
 
 template <typename Value, bool kStreaming = false>
 DEVICE Value load_global(const u8* address) {
@@ -96,16 +88,26 @@ DEVICE u32 in_vector_register(u32 value) {
   return value;
 }
 
+DEVICE Vector<int, 8> scaled_operand(Piece first, Piece second = {}) {
+  return bits_as<Vector<int, 8>>(__builtin_shufflevector(first, second, 0, 1, 2, 3, 4, 5, 6, 7));
+}
+
 // 16x16x128 on FP4. Lane l gives row l % 16 and the 32 values from 32 * (l / 16), with their scale in the named byte.
 // It gets the sums of row l % 16 of `b` with the four rows of `a` from 4 * (l / 16).
 template <int kByteA, int kByteB>
 DEVICE Floats mfma_fp4(Piece a, u32 a_scale, Piece b, u32 b_scale, Floats sums) {
   constexpr int kE2m1 = 4;
-  const auto operand = [](Piece codes) INLINED {
-    return bits_as<Vector<int, 8>>(__builtin_shufflevector(codes, Piece{}, 0, 1, 2, 3, 4, 5, 6, 7));
-  };
-  return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(operand(a), operand(b), sums, kE2m1, kE2m1, kByteA, a_scale,
+  return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(scaled_operand(a), scaled_operand(b), sums, kE2m1, kE2m1, kByteA, a_scale,
                                                           kByteB, b_scale);
+}
+
+// The same where `b` is E4M3. Its lane gives the 16 values from 16 * (l / 16) and the 16 that lie 64 further on, but
+// still the scale of block l / 16.
+template <int kByteA>
+DEVICE Floats mfma_fp4_by_fp8(Piece a, u32 a_scale, Piece b_first, Piece b_second, u32 b_scale, Floats sums) {
+  constexpr int kE2m1 = 4, kE4m3 = 0;
+  return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(scaled_operand(a), scaled_operand(b_first, b_second), sums, kE2m1,
+                                                          kE4m3, kByteA, a_scale, 0, b_scale);
 }
 
 // 16x16x32 on bf16 or fp16, with 8 values per lane.

@@ -1,5 +1,5 @@
 // One step of a wave's product: slabs become MFMA operands, and are multiplied into the wave's sums.
-// MXFP4 by MXFP4 uses the scaled FP4 MFMA. Everything else is widened exactly and uses the 16-bit MFMA.
+// MXFP4 by MXFP4 or FP8 uses the scaled MFMA. Everything else is widened exactly and uses the 16-bit MFMA.
 #pragma once
 #include "cdna/slab.hip"
 
@@ -25,7 +25,7 @@ struct Slabs {
 template <DType kType = kAType>
 DEVICE PackedChunk quantise(const WideChunk& values, float global_scale) {
   if constexpr (kAFormat == Format::mxfp4) {
-    return quantise_mx<kType, kRule>(values);
+    return quantise_mx<kType, kFp4Rule>(values);
   } else {
     return quantise_nv<kType>(values, global_scale);
   }
@@ -42,6 +42,11 @@ DEVICE auto to_operand(const PackedChunk& packed, float = 1.0f) {
   } else {
     return Terms{{kFormat == Format::mxfp4 ? widen_mx(packed) : widen_nv<kWideType>(packed)}};
   }
+}
+
+template <Format kFormat>
+DEVICE Fp8Chunk to_operand(const Fp8Chunk& chunk, float) {
+  return chunk;
 }
 
 template <Format kFormat>
@@ -62,6 +67,11 @@ DEVICE Floats multiply(const PackedChunk& a, const PackedChunk& b, Floats sums) 
 }
 
 template <int kM, int kN>
+DEVICE Floats multiply(const Fp8Chunk& a, const PackedChunk& b, Floats sums) {
+  return mfma_fp4_by_fp8<Slab<Weights>::scale_byte(kN)>(b.codes, b.scales, a.piece[0], a.piece[1], a.scale, sums);
+}
+
+template <int kM, int kN>
 DEVICE Floats multiply(const Terms& a, const Terms& b, Floats sums) {
   UNROLL for (int i = 0; i < 4 * kTerms; ++i) {
     sums = mfma_wide<kWideType>(b.term[0].piece[i % 4], a.term[i / 4].piece[i % 4], sums);
@@ -75,9 +85,9 @@ constexpr int kSlots = kFragmentsM * kFragmentsN;
 // Adds the step that starts at `k`. chore(slot) runs ahead of each slot, to spread other work among the MFMAs.
 template <bool kMayOverrun, typename Chore>
 DEVICE void multiply_step(const Slabs& slabs, int k, float global_scale, Sums& sums, Chore chore) {
-  using Operand = decltype(to_operand<kWeightFormat>(PackedChunk{}));
   const int own_k = k + lane_group() * kChunkK;
-  Operand a, b[kFragmentsN];
+  decltype(to_operand<kAFormat>(slabs.a.chunk<kMayOverrun>(0, 0), 1.0f)) a;
+  decltype(to_operand<kWeightFormat>(PackedChunk{})) b[kFragmentsN];
   repeat<kSlots>([&]<int kSlot>() INLINED {
     constexpr int kM = kSlot / kFragmentsN, kN = kSlot % kFragmentsN;
     chore.template operator()<kSlot>();

@@ -2,6 +2,7 @@
 #pragma once
 #include "cdna/partition.hip"
 #include "common/operands.hip"
+#include "common/quantise_fp8.hip"
 
 static_assert(is_one_of(kWeightLayout, Layout::plain, Layout::aiter));
 
@@ -11,6 +12,8 @@ struct Side {
   static_assert(is_one_of(kScaleLayoutOf, Layout::plain, Layout::aiter, Layout::blocked));
 
   static constexpr bool kPacked = kValueType == DType::fp4;
+  static constexpr bool kFp8 = kValueType == DType::fp8;
+  static constexpr bool kHasScales = kPacked || (kFp8 && is_mxfp8(kRule));
   static constexpr Format kFormat = kFormatOf;
   static constexpr int kBlockK = block_size(kFormat);
   static constexpr int kScalesPerChunk = kChunkK / kBlockK;
@@ -21,7 +24,10 @@ struct Side {
   static constexpr int kFragments = kWaveFragments;
   static constexpr bool kWholeFragments = false;
   static constexpr bool kGathered = false;
-  static constexpr int kPiecesPerChunk = kPacked ? 1 : 4;
+  static constexpr int kPiecesPerChunk = kPacked ? 1 : kFp8 ? 2 : 4;
+  // In pieces of a row: from one group of lanes to the next, and between the pieces of a lane.
+  static constexpr int kGroupStride = kFp8 ? 1 : kPiecesPerChunk;
+  static constexpr int kPieceStride = kFp8 ? 4 : 1;
 
   // One 16-bit load fetches two scales where the layout pairs them: the same block of two fragments, or a chunk's two.
   static constexpr bool kPairsRows = kScaleLayout == Layout::aiter && kFragments % 2 == 0;
@@ -29,7 +35,7 @@ struct Side {
       kScalesPerChunk == 2 &&
       (kScaleLayout == Layout::blocked || (kScaleLayout == Layout::plain && kScaleColumns % 2 == 0));
 
-  CONSTEXPR int bytes_of(int values) { return kPacked ? static_cast<u32>(values) / 2 : values * 2; }
+  CONSTEXPR int bytes_of(int values) { return kPacked ? static_cast<u32>(values) / 2 : kFp8 ? values : values * 2; }
   CONSTEXPR u32 value_offset(u32 byte) { return code_byte_offset<kValueLayout>(byte); }
   CONSTEXPR u32 scale_offset(u32 column) { return scale_column_offset<kScaleLayout>(column); }
 };

@@ -9,7 +9,7 @@ class Slab {
   template <typename Source>
   METHOD void load(const Source& source, int fragment) {
     UNROLL for (int i = 0; i < Side::kPiecesPerChunk; ++i) pieces_[fragment][i] = source.piece(fragment, i);
-    if constexpr (Side::kPacked) load_scales(source, fragment);
+    if constexpr (Side::kHasScales) load_scales(source, fragment);
   }
 
   template <typename Source>
@@ -35,6 +35,13 @@ class Slab {
         packed.scales = in_vector_register(inside(0) ? packed.scales : kScaleInPlace ? 0x7F7F : 0x7F);
       if (Side::kFormat == Format::nvfp4 && kMayOverrun) packed.scales &= inside(16) ? 0xFFFF : inside(0) ? 0xFF : 0;
       return packed;
+    } else if constexpr (Side::kFp8) {
+      Fp8Chunk fp8;
+      UNROLL for (int i = 0; i < 2; ++i) {
+        fp8.piece[i] = !kMayOverrun || k - 16 * lane_group() + 64 * i < kK ? pieces_[fragment][i] : Piece{};
+      }
+      fp8.scale = in_vector_register(Side::kHasScales && inside(0) ? scale<false>(fragment, 0) : 0x7F);
+      return fp8;
     } else {
       WideChunk wide;
       UNROLL for (int i = 0; i < 4; ++i) wide.piece[i] = inside(8 * i) ? pieces_[fragment][i] : Piece{};

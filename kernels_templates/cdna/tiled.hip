@@ -11,6 +11,7 @@
 #pragma once
 #include "cdna/finish.hip"
 #include "cdna/images.hip"
+#include "cdna/row_factors.hip"
 
 constexpr int kWeightCopies = Staged<Weights>::kCopies;
 static_assert(kCopies == kWeightCopies + Staged<Activations>::kCopies);
@@ -175,6 +176,7 @@ KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
   pipeline.fill();
   const Epilogue epilogue = prepare_finish(args, tile);
   const float global_scale = a_global_scale(args);
+  const RowFactors factors(tile, wave);
   Sums sums = {};
   pipeline.read_first_step();
 
@@ -190,6 +192,7 @@ KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
     pipeline.run_round<duties_of(kRound)>(kRound, kRound % kStages, global_scale, sums);
   });
 
+  factors.apply(sums);
   barrier();
   finish(args, tile, wave, epilogue, sums, lds);
 }

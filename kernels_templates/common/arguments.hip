@@ -1,6 +1,7 @@
 // The parameter block of every product kernel. The host compiles this file too, so the two cannot drift apart.
 // Strides are in bytes. In a swapped product `a` is the caller's B and `b` the caller's A.
 #pragma once
+#include "common/rows_arguments.hip"
 
 // What a kernel needs for its first loads. These are passed as scalars, which gfx950 can preload into registers.
 struct LeadingArguments {
@@ -46,11 +47,10 @@ struct ExpertArguments {
   const unsigned char* slot_weights;
   int* inputs_of_rows;           // the row of A that each row of C takes
   int* rows_of_slots;            // -1 for a slot that adds nothing
-  const unsigned char* given_a;  // where A must be converted first: the caller's
-  long long given_row_stride;
+  RowsArguments conversion;      // where A must be converted first
   const float* expert_alpha;
-  unsigned char* c_scale;       // where C is FP4
-  const float* c_global_scale;  // where C is quantised to NVFP4
+  unsigned char* c_scale;       // where C is FP4 or FP8
+  const float* c_global_scale;  // where C is quantised under one
   unsigned char* y;             // the weighted sum of C's rows
   long long y_row_stride;
   int wide_ids;  // they have 64 bits

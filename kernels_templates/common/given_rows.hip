@@ -12,7 +12,7 @@ DEVICE void convert_given_block(const KernelArguments& args, u32 row, u32 block)
   const ExpertArguments& experts = experts_of(args);
   const bool weighs = kGathers && experts.weighs_input;
   const u32 given_row = weighs ? row / greater(kTopK, 1) : row;
-  Pairs pairs = reinterpret_cast<const Pairs*>(experts.given_a + given_row * experts.given_row_stride)[block];
+  Pairs pairs = reinterpret_cast<const Pairs*>(experts.conversion.given + given_row * experts.conversion.row_stride)[block];
   if (weighs) {
     const float weight =
         value_of_bits(bits_at(experts.slot_weights, experts.slot_weight_dtype, row), experts.slot_weight_dtype);
@@ -25,7 +25,7 @@ DEVICE void convert_given_block(const KernelArguments& args, u32 row, u32 block)
     float values[kBlock];
     UNROLL for (int i = 0; i < kBlock; ++i) values[i] = pair_value<kGiven>(pairs[i / 2], i % 2);
     const float global_scale = args.a_global_scale_device ? *args.a_global_scale_device : args.a_global_scale;
-    const auto quantised = quantise_block<kWeightFormat, activation_rule(kWeightFormat, kRule)>(
+    const auto quantised = quantise_block<kWeightFormat, activation_rule(kWeightFormat, kFp4Rule)>(
         values, largest_magnitude_bits(values), global_scale);
     if constexpr (kAType == DType::fp4) {
       reinterpret_cast<Words<kBlock / 8>*>(taken)[block] = quantised.codes;

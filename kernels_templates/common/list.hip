@@ -3,20 +3,12 @@
 //
 // In a layer they sort the slots by expert. Each workgroup counts all of them, and then places its own share, so none
 // waits for another. Slots of one expert keep their order, so a call repeats bit for bit.
-// The family defines begin_small_step() and sync_workgroup().
+// The family defines begin_small_step(), and the generator chooses the file with convert_given_rows().
 #pragma once
-#include "common/given_rows.hip"
 #include "common/slots.hip"
+#include "common/workgroup.hip"
 
-#ifdef __AMDGCN__
-#define WORKGROUP_MEMORY __attribute__((shared, aligned(16)))
-DEVICE void add_in_workgroup(u32& word, u32 term) {
-  __hip_atomic_fetch_add(&word, term, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
-}
-#else
-#define WORKGROUP_MEMORY __shared__
-DEVICE void add_in_workgroup(u32& word, u32 term) { atomicAdd(&word, term); }
-#endif
+static_assert(kListThreads == kConvertingThreads);
 
 constexpr int kListWaves = kListThreads / kWaveSize;
 constexpr int kOwnExperts = ceil_div(kExperts, kListThreads);  // of each thread, and neighbours
@@ -196,7 +188,7 @@ extern "C" __global__ __launch_bounds__(kListThreads) void fp4jit_list(KERNEL_PA
     clear_counts(memory);
     sync_workgroup();
   }
-  begin_small_step();
+  begin_small_step(experts.is_listed);
   if (group_x() >= groups) return convert_given_rows(args, group_x() - groups, group_count_x() - groups);
 
   const OwnRows own = kRouted                         ? rows_by_slots(args, memory)

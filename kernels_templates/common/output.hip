@@ -1,7 +1,7 @@
 // The epilogue's second half: rounds a tile's values, and knows where each belongs in C.
 // Its columns count outputs, of which a gated tile has half as many as it has rows of weights.
 #pragma once
-#include "common/quantise.hip"
+#include "common/quantise_fp8.hip"
 #include "common/scheduler.hip"
 #include "common/transform.hip"
 
@@ -55,7 +55,7 @@ class OutputSink {
     }
   }
 
-  // Quantises C for the layer's next product, in the form in which this one took A. The whole wave calls this, and
+  // Quantises C for the layer's next product. The whole wave calls this, and
   // neighbouring lanes bring the quads of one block.
   METHOD void store_quantised(const ExpertArguments& experts, bool exists, int row, int column, Quad values) const {
     constexpr int kBlock = block_size(kWeightFormat);
@@ -63,20 +63,38 @@ class OutputSink {
     UNROLL for (int lanes = 1; lanes < kBlock / 4; lanes *= 2) largest =
         greater(largest, from_other_lane(largest, lanes));
     if (!exists) return;
-    const auto block = quantise_block<kWeightFormat, activation_rule(kWeightFormat, kRule)>(
-        values.value, largest, kWeightFormat == Format::nvfp4 ? *experts.c_global_scale : 1.0f);
-    if constexpr (kAType == DType::fp4) {
-      constexpr int kBlocks = kCompiledN / (kGated ? 2 : 1) / kBlock;
-      const u32 n = tile_.first_output() + column;
-      *reinterpret_cast<u16*>(c_ + tile_.output_row(row) * row_stride_ + n / 2) = block.codes[0];
-      if (n % kBlock == 0) experts.c_scale[i64{tile_.output_row(row)} * kBlocks + n / kBlock] = block.scale;
+    if constexpr (kQuantisesToFp8) {
+      const auto block = quantise_fp8_block<kRule>(values.value, largest, static_reciprocal(experts));
+      UNROLL for (int i = 0; i < 4; ++i) values.value[i] = block.value(i);
+      store_block(experts, row, column, values, block.codes[0], block.scale);
     } else {
+      const auto block = quantise_block<kWeightFormat, activation_rule(kWeightFormat, kFp4Rule)>(
+          values.value, largest, kWeightFormat == Format::nvfp4 ? *experts.c_global_scale : 1.0f);
       UNROLL for (int i = 0; i < 4; ++i) values.value[i] = block.value<kWeightFormat>(i);
-      *reinterpret_cast<Packed*>(address(row, column)) = pack(values);
+      store_block(experts, row, column, values, block.codes[0], block.scale);
     }
   }
 
+  DEVICE float static_reciprocal(const ExpertArguments& experts) {
+    return kRule == Rule::static_scale ? 1.0f / *experts.c_global_scale : 1.0f;
+  }
+
  private:
+  // Four outputs, as their codes or as the values that those stand for.
+  METHOD void store_block(const ExpertArguments& experts, int row, int column, const Quad& values, u32 codes, u32 scale) const {
+    if constexpr (kPassedType == DType::bf16) {
+      *reinterpret_cast<Packed*>(address(row, column)) = pack(values);
+      return;
+    }
+    constexpr int kBlock = block_size(kWeightFormat);
+    constexpr int kBlocks = kCompiledN / (kGated ? 2 : 1) / kBlock;
+    const u32 n = tile_.first_output() + column;
+    u8* const line = c_ + tile_.output_row(row) * row_stride_;
+    if constexpr (kPassedType == DType::fp4) *reinterpret_cast<u16*>(line + n / 2) = codes;
+    if constexpr (kPassedType == DType::fp8) *reinterpret_cast<u32*>(line + n) = codes;
+    if (kRule != Rule::static_scale && n % kBlock == 0) experts.c_scale[i64{tile_.output_row(row)} * kBlocks + n / kBlock] = scale;
+  }
+
   DEVICE void store_one(u8* address, const Packed& packed, int index) {
     if constexpr (kBytes == 4) {
       *reinterpret_cast<u32*>(address) = packed[index];

@@ -73,6 +73,12 @@ DEVICE u32 from_other_lane(u32 value, u32 mask) {
 DEVICE u32 uniform(u32 value) { return __builtin_amdgcn_readfirstlane(value); }
 
 DEVICE int count_bits(u32 word) { return __builtin_popcount(word); }
+
+// Of two pairs of unsigned 16-bit numbers.
+DEVICE u32 greater_halves(u32 a, u32 b) {
+  using Halves = u16 __attribute__((ext_vector_type(2)));
+  return __builtin_bit_cast(u32, __builtin_elementwise_max(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b)));
+}
 #else
 constexpr int kWaveSize = 32;
 constexpr bool kPreloadsArguments = false;
@@ -86,4 +92,5 @@ DEVICE void keep_branch() {}
 DEVICE u32 from_other_lane(u32 value, u32 mask) { return __shfl_xor_sync(0xFFFFFFFF, value, mask); }
 DEVICE u32 uniform(u32 value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
 DEVICE int count_bits(u32 word) { return __popc(word); }
+DEVICE u32 greater_halves(u32 a, u32 b) { return __vmaxu2(a, b); }
 #endif

@@ -42,7 +42,7 @@ struct ReferenceSums {
 };
 
 struct ReferenceArguments {
-  Fp4Buffers a;  // 16-bit activations take the place of the codes
+  Fp4Buffers a;  // unscaled activations take the place of the codes
   Fp4Buffers b;
   ReferenceSums* sums;
   const unsigned char* c;

@@ -1,5 +1,4 @@
-// Activations, from memory to the image that the tensor cores read. A step's image is two atoms in wgmma's 128-byte
-// swizzle, each with one row of eight 16-byte chunks for every token:
+// Activations, from memory to the image that the tensor cores read. A step's image is two atoms:
 //
 //     in natural order    atom a, chunk 4b + w  =  word w (8 values) of block 2a + b
 //     otherwise           atom a, chunk 2w + c  =  pair 2a + c of word w, for blocks 0 to 3   (pairs as in widen.hip)
@@ -8,23 +7,16 @@
 // row, and each takes one word (8 values) of all four blocks.
 #pragma once
 #include "nvidia/copies.hip"
-#include "nvidia/geometry.hip"
+#include "nvidia/images.hip"
 #include "nvidia/round_mx.hip"
 #include "nvidia/widen.hip"
 
 // Beside bf16 weights, an fp16 value is the sum of two bf16 values, and each has a plane of its own.
 static_assert(kPlanes == (kAEncoding == AEncoding::wide && kAType != kOperandType ? 2 : 1));
-constexpr int kAtomBytes = kTileM * 128;
-constexpr int kPlaneBytes = 2 * kAtomBytes;
-static_assert(kImageBytes == kPlanes * kPlaneBytes);
 static_assert(is_one_of(kAScaleLayout, Layout::plain, Layout::aiter, Layout::blocked, Layout::sm90_v1));
 
 // Then A lands as the finished image.
 constexpr bool kUsedAsItIs = kNaturalOrder && kAEncoding == AEncoding::wide && kPlanes == 1;
-
-DEVICE int image_offset(int token, int atom, int chunk) {
-  return atom * kAtomBytes + token * 128 + (chunk ^ token % 8) * 16;
-}
 
 // Rows count the tile's tokens step by step: row r is token r % kTileM of step r / kTileM. The whole warp calls each
 // method.

@@ -18,14 +18,14 @@ constexpr int kMathThreads = 32 * kMathWarps;
 constexpr int kWarpRows = 16 * kRowGroups;
 constexpr bool kTma = USES_TMA;  // the tensor memory accelerator brings A as it is
 
-static_assert(kNaturalOrder || !(kTma || kCopiesRows));
+static_assert(kAType == DType::fp8 || kNaturalOrder || !(kTma || kCopiesRows));
 static_assert(kStepK == 128 && kHeldSteps * kStepK == kTileK);
 static_assert(kWavesM == 1 && kWavesN * kWarpRows == kTileN && 8 * kTokenGroups == round_up(kTileM, 8));
 
 // Of one row group: for each token group, rows 2g and 2g + 1 by tokens 2t and 2t + 1.
 using Accumulators = float[4 * kTokenGroups];
 
-// Shared memory holds the images of A, each warp's ring of weights, the sums if they have a place of their own, and
+// Shared memory holds the images of A, each warp's ring of weights and its rows' factors, the sums if they have a place of their own, and
 // then these small things.
 constexpr int kVerdictOffset = kControlOffset;
 constexpr int kSumsBarrierOffset = kControlOffset + 8;

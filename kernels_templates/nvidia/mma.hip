@@ -3,6 +3,7 @@
 // and meets no barrier until the next kTileK values or the end. The generator adds kGroupsPerUnit.
 #include "nvidia/mma_steps.hip"
 #include "nvidia/overlap.hip"
+#include "nvidia/row_factors.hip"
 
 extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, kGroupsPerUnit)
     fp4jit_multiply(KERNEL_PARAMETERS) {
@@ -24,13 +25,16 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, kGr
   // The assembler would otherwise fetch alpha's address between the wait and the first loads.
   before_first_access(held.at(0).first_addresses() | stream.first_addresses() |
                       reinterpret_cast<u64>(args.alpha_device));
-  // In a layer they must wait, for their addresses or for the product before.
-  if constexpr (kRouted) stream.fill();
+  // After another step of the call they must wait, for their addresses or for that step.
+  constexpr bool kWeightsFirst = kRouted || kFollowsConversion;
+  if constexpr (kWeightsFirst) stream.fill();
   before_activations(args);
   held.request(shared);
-  if constexpr (!kRouted) stream.fill();
+  if constexpr (!kWeightsFirst) stream.fill();
+  RowFactors factors(shared);
+  factors.request(tile);
   const WarpEpilogue epilogue(args, tile, wave_n);
-  wait_for_copies<kRouted ? 0 : kStages>();
+  wait_for_copies<kWeightsFirst ? 0 : kStages>();
 
   Accumulators sums[kRowGroups] = {};
   while (true) {
@@ -44,5 +48,7 @@ extern "C" __global__ void CLUSTER_ATTRIBUTE __launch_bounds__(kMathThreads, kGr
     wait_for_copies<0>();
   }
   after_main_loop();
+  factors.keep();
+  factors.apply(sums);
   reduction.finish(args, sums, wave_n, wave_k, epilogue);
 }

@@ -11,12 +11,12 @@ static_assert(kTileN <= kMathThreads && kSumsOffset + kWavesK * kTileN * 4 <= kT
 // A sum for each warp along K and each column. The first row then takes the team's weighted outputs.
 DEVICE float* sums_of_team(u8* shared) { return reinterpret_cast<float*>(shared + kSumsOffset); }
 
-DEVICE void deposit(u8* shared, int wave_n, int wave_k, const Accumulators (&sums)[kRowGroups]) {
+DEVICE void deposit(u8* shared, int wave_n, int wave_k, const Accumulators (&sums)[kRowGroups], float factor) {
   if (lane_id() % 4 != 0) return;
   float* const own = sums_of_team(shared) + wave_k * kTileN + wave_n * kWarpRows + lane_id() / 2;
   UNROLL for (int group = 0; group < kRowGroups; ++group) {
-    own[16 * group] = sums[group][0];
-    own[16 * group + 1] = sums[group][2];
+    own[16 * group] = sums[group][0] * factor;
+    own[16 * group + 1] = sums[group][2] * factor;
   }
 }
 
@@ -78,6 +78,7 @@ extern "C" __global__ void __launch_bounds__(kTopK* kMathThreads, kGroupsPerUnit
   const SlotOutput output(args, tile, token * kTopK + team, column);
 
   before_activations(args);
+  const float factor = kHasRowFactors && has_expert ? row_factor(tile, 0) : 1.0f;
   if (has_expert) {
     const HeldRows held = {args, tile, warp, tile.steps};
     held.request(shared);
@@ -89,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(kTopK* kMathThreads, kGroupsPerUnit
   if (has_expert) multiply_held(stream, shared, tile.steps, wave_k, sums);
   after_main_loop();
 
-  deposit(shared, wave_n, wave_k, sums);
+  deposit(shared, wave_n, wave_k, sums, factor);
   __syncthreads();
   if (column < kTileN) sums_of_team(shared)[column] = output.store_and_weigh(sums_of_team(shared) + column);
   __syncthreads();

@@ -12,14 +12,15 @@ DEVICE void take_turn(u64 addresses) {
 }
 
 DEVICE void before_first_access(u64 addresses) {
-  if constexpr (!kGrouped) take_turn(addresses);
+  if constexpr (!kGrouped && !kFollowsConversion) take_turn(addresses);
 }
 
 // A grouped product's first access is that of its scheduler. A layer's second product starts only once the first has
-// waited, so it may read the list and its weights at once, and waits for its activations.
+// waited, so it may read the list and its weights at once, and waits for its activations. So does a dense product after
+// the step that converts its A.
 DEVICE bool starts_early(const KernelArguments& args) {
   if constexpr (kGrouping == Grouping::moe_down) return experts_of(args).is_listed;
-  return false;
+  return kFollowsConversion;
 }
 
 DEVICE void before_scheduling(const KernelArguments& args) {
@@ -35,12 +36,11 @@ DEVICE void after_main_loop() {
   if constexpr (kOverlap == 2) let_successor_start();
 }
 
-// For the steps around a grouped product. Their successor launches while they run.
-DEVICE void begin_small_step() {
+// For the steps around a product. Their successor launches while they run, and as soon as any step of the call has waited.
+DEVICE void begin_small_step(bool call_has_waited = false) {
   if constexpr (kOverlap != 0) {
+    if (call_has_waited) let_successor_start();
     wait_for_predecessor(1);
     let_successor_start();
   }
 }
-
-DEVICE void sync_workgroup() { __syncthreads(); }

@@ -1,6 +1,7 @@
 // Converts A once, into the very images that the family `wgmma` fetches. A workgroup takes up to kPrepareTokens tokens
 // of one step. It is small so that it fits beside a product that is still running.
-#include "nvidia/wgmma.hip"
+#include "nvidia/activations.hip"
+#include "nvidia/feed_by_tma.hip"
 
 extern "C" __global__ void __launch_bounds__(4 * kPrepareTokens) fp4jit_prepare(KERNEL_PARAMETERS) {
   constexpr u32 kParts = ceil_div(kTileM, kPrepareTokens);

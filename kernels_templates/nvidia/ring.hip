@@ -1,7 +1,7 @@
 // A ring of activation images between the warps that fill them and the warps that multiply (sm_90).
 // Steps are counted from the start of the slice, and on through the tiles of a workgroup that takes many.
 #pragma once
-#include "nvidia/activations.hip"
+#include "nvidia/images.hip"
 
 // Tells TMA where A lies. The driver fills it in.
 struct alignas(64) TensorMap {
@@ -71,14 +71,14 @@ class ActivationRing {
                  : "memory");
   }
 
-  // One thread has TMA bring a step of A as it is. What lies beyond A comes as zeros.
+  // One thread has TMA bring a step of A as it is, counted in units of 16 bits. What lies beyond A comes as zeros.
   METHOD void fetch(Slot slot, const TensorMap& map, int step, int token, int matrix) const {
     full(slot).arrive_and_expect(kImageBytes);
-    UNROLL for (int atom = 0; atom < 2; ++atom) {
+    UNROLL for (int atom = 0; atom < kPlaneAtoms; ++atom) {
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
           "[%5];" ::"r"(shared_address(image(slot) + atom * kAtomBytes)),
-          "l"(&map), "r"(step * kStepK + 64 * atom), "r"(token), "r"(matrix), "r"(full(slot).address)
+          "l"(&map), "r"(64 * (step * kPlaneAtoms + atom)), "r"(token), "r"(matrix), "r"(full(slot).address)
           : "memory");
     }
   }
@@ -104,3 +104,5 @@ class ActivationRing {
   u8* images_;
   u32 barriers_;
 };
+
+using Slot = ActivationRing::Slot;

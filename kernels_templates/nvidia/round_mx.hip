@@ -1,6 +1,7 @@
 // MXFP4 quantisation of activations without leaving bf16: each value becomes exactly the number that its code and
 // scale stand for, which is what the tensor cores take.
 #pragma once
+#include "common/problem.hip"
 #include "common/quantise.hip"
 #include "nvidia/ptx.hip"
 
@@ -39,7 +40,7 @@ DEVICE u32 largest_of_blocks(const Words<4>& first, const Words<4>& second) {
 // E2M1 keeps one mantissa bit, and bf16 seven. So x - 64x is rounded just where x has one bit left, ties to even, and
 // adding 64x back is exact. Below the knee, at 1.5 scales, codes are evenly spaced: there the knee stands in for x.
 DEVICE void round_to_codes(Words<4>& first, Words<4>& second, u32 largest) {
-  constexpr u32 kBump = mx_exponent_bump(kRule) >> 16;
+  constexpr u32 kBump = mx_exponent_bump(kFp4Rule) >> 16;
   constexpr u32 kFour = in_both_halves(bf16_power_of_two(2));
   constexpr u32 kSixtyFour = in_both_halves(bf16_power_of_two(6));
   constexpr u32 kMinusSixtyFour = kSixtyFour | in_both_halves(kBf16Sign);

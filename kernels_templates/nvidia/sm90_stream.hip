@@ -1,12 +1,13 @@
 // One warp's weights in the layout sm90-v1, on their way from memory. Each warp has a ring of kStages steps to itself,
 // so the stream needs no barrier. A row group's steps follow each other in memory, with each lane's codes together.
+// Where A is not in its natural order, lane 4g + t takes all of block t instead, as from the other layouts.
 #pragma once
 #include "nvidia/copies.hip"
 #include "nvidia/geometry.hip"
 #include "nvidia/sm90_widen.hip"
 
 class WeightStream {
-  static_assert(kWeightLayout == Layout::sm90_v1 && kWeightScaleLayout == Layout::sm90_v1 && kNaturalOrder);
+  static_assert(kWeightLayout == Layout::sm90_v1 && kWeightScaleLayout == Layout::sm90_v1);
   static_assert(kCompiledN % 16 == 0 && kK % 64 == 0);
 
   static constexpr int kBlockK = block_size(kWeightFormat);
@@ -22,9 +23,9 @@ class WeightStream {
   METHOD WeightStream(const KernelArguments& args, const Tile& tile, int n, int wave_k, u8* ring)
       : next_(tile.steps.begin + wave_k),
         end_(tile.steps.end),
-        own_chunk_(kept(ring + 16 * lane_id())),
-        own_scales_(kept(ring + kCodeBytes + lane_id() / 4 * 4 +
-                         (kWeightFormat == Format::nvfp4 ? lane_id() % 4 * kScaleTileBytes : 0))) {
+        own_chunk_(kept(ring + chunk_offset(0, lane_id()))),
+        own_block_(kNaturalOrder ? nullptr : kept(ring + chunk_offset(lane_id() / 2 % 2, lane_id() & ~3) + lane_id() % 2 * 8)),
+        own_scales_(kept(ring + kCodeBytes + lane_id() / 4 * 4 + own_scale_offset())) {
     UNROLL for (int group = 0; group < kRowGroups; ++group) {
       const Row first = weights_at(args, tile, tile.weight_row(n + 16 * group) & ~15);
       codes_[group] = first.values + (next_ * kCodeBytes + 16 * lane_id());
@@ -47,6 +48,10 @@ class WeightStream {
     UNROLL for (int group = 0; group < kRowGroups; ++group) {
       const u32 offset = stage_ + group * kGroupBytes;
       LaneWeights& own = weights[group];
+      if constexpr (!kNaturalOrder) {
+        read_block(offset, own);
+        continue;
+      }
       UNROLL for (int i = 0; i < 2; ++i) own.codes[i] = at<Words<4>>(own_chunk_ + offset + i * kCodeTileBytes);
       UNROLL for (u32 i = 0; i < sizeof(own.scales) / 4; ++i) {
         own.scales[i] = at<u32>(own_scales_ + offset + i * kScaleTileBytes);
@@ -58,6 +63,24 @@ class WeightStream {
   }
 
  private:
+  // Swizzled where lanes read each other's chunks, which then meets no bank conflict.
+  DEVICE u32 chunk_offset(u32 tile, u32 lane) {
+    return tile * kCodeTileBytes + 16 * (kNaturalOrder ? lane : lane ^ (2 * tile + lane / 8 % 2));
+  }
+  DEVICE u32 own_scale_offset() {
+    if (!kNaturalOrder) return lane_id() / 2 % 2 * kScaleTileBytes + lane_id() % 2 * 2;
+    return kWeightFormat == Format::nvfp4 ? lane_id() % 4 * kScaleTileBytes : 0;
+  }
+  DEVICE u8* flipped(u8* place, u32 bits) { return static_cast<u8*>(__cvta_shared_to_generic(shared_address(place) ^ bits)); }
+
+  METHOD void read_block(u32 offset, LaneWeights& own) const {
+    UNROLL for (int word = 0; word < 4; ++word) {
+      const Words<2> rows = at<Words<2>>(flipped(own_block_ + offset, 16 * word));
+      UNROLL for (int row = 0; row < 2; ++row) own.codes[row][word] = rows[row];
+    }
+    UNROLL for (u32 row = 0; row < sizeof(own.scales) / 4; ++row) own.scales[row] = own_scales_[offset + row];
+  }
+
   template <bool kMayCopy = true>
   METHOD void request(u32 stage) {
     const int k = next_ * kStepK;
@@ -65,8 +88,12 @@ class WeightStream {
       u8* const place = own_chunk_ + stage + group * kGroupBytes;
       if (kMayCopy && next_ < end_) {
         copy_async<16>(place, codes_[group]);
-        // Any codes will do beyond K, where the scales become zeros and A does too.
-        if (within_k(k + 64)) copy_async<16>(place + kCodeTileBytes, codes_[group] + kCodeTileBytes);
+        // In natural order any codes will do beyond K, where the scales become zeros and A does too.
+        if constexpr (!kNaturalOrder) {
+          copy_or_zero<16>(flipped(place, 32) + kCodeTileBytes, codes_[group] + kCodeTileBytes, k + 64);
+        } else if (within_k(k + 64)) {
+          copy_async<16>(place + kCodeTileBytes, codes_[group] + kCodeTileBytes);
+        }
       }
       if (kMayCopy && next_ < end_ && lane_id() < kScaleBytes / 16) {
         copy_or_zero<16>(place + kCodeBytes, scales_[group], k + lane_id() / 2 * 2 * kBlockK);
@@ -84,6 +111,7 @@ class WeightStream {
   const u8* scales_[kRowGroups];
   // A lane's places in the first stage. The oldest stage lies stage_ bytes on.
   u8* own_chunk_;
+  u8* own_block_;
   u8* own_scales_;
   u32 stage_ = 0;
 };

@@ -28,6 +28,8 @@ template <int kSums>
 DEVICE void store_gated_column(const Epilogue& epilogue, const float (&sums)[kSums], int first_token, u32 column,
                                const ColumnTerms (&terms)[2]) {
   const Transform& transform = epilogue.transform;
+  float reciprocal = 1.0f;
+  if constexpr (kRequantises) reciprocal = OutputSink::static_reciprocal(experts_of(epilogue.arguments));
   OutputSink::Cursor cursor = epilogue.sink.cursor(first_token + lane_id() % 4 * 2, column / 2);
   UNROLL for (int tokens = 0; tokens < kSums / 4; ++tokens, cursor.advance(8)) {
     const float* const own = sums + 4 * tokens;
@@ -35,6 +37,10 @@ DEVICE void store_gated_column(const Epilogue& epilogue, const float (&sums)[kSu
     UNROLL for (int i = 0; i < 2; ++i) {
       values.value[i] =
           transform.activated(transform.with_terms(own[i], terms[0]), transform.with_terms(own[2 + i], terms[1]));
+    }
+    if constexpr (kRequantises) {
+      const auto block = quantise_fp8_block<Rule::static_scale>(values.value, largest_magnitude_bits(values.value), reciprocal);
+      UNROLL for (int i = 0; i < 2; ++i) values.value[i] = block.value(i);
     }
     const Epilogue::Packed outputs = OutputSink::pack(values);
     UNROLL for (int i = 0; i < 2; ++i) {
@@ -44,7 +50,7 @@ DEVICE void store_gated_column(const Epilogue& epilogue, const float (&sums)[kSu
   }
 }
 
-static_assert(!kActivates || (kGated && kGateRun == 1 && !kRequantises));
+static_assert(!kActivates || (kGated && kGateRun == 1 && (!kRequantises || kRule == Rule::static_scale)));
 
 // The sums start at this token of the tile.
 template <int kSums>

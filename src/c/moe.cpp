@@ -26,6 +26,7 @@ MoeProblem problem_of(const fp4jit_moe_problem* pointer) {
   read_name(given.w2_layout, problem.w2_layout);
   read_name(given.w2_scale_layout, problem.w2_scale_layout);
   read_name(given.rule, problem.rule);
+  read_name(given.accumulate, problem.accumulate);
   return problem;
 }
 

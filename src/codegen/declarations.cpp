@@ -37,6 +37,7 @@ std::string declare_tiling(std::string_view part, Layout layout, const Tiling& t
 }  // namespace
 
 std::string device_name(std::string_view spelling) {
+  if (spelling == "static") return "static_scale";
   std::string name(spelling);
   std::ranges::replace(name, '-', '_');
   return name;

@@ -13,13 +13,15 @@
 #include "codegen/program.hpp"
 #include "codegen/source_builder.hpp"
 #include "core/config.hpp"
+#include "core/problem.hpp"
 #include "core/target.hpp"
 #include "fp4jit/types.hpp"
 
 namespace fp4jit {
 
 // What a family sees. The problem is already oriented: a swapped product arrives with M = 1 and its rows as N.
-// A grouped one has the A that it takes (taken_dtype), and the output type fp4 if it requantises.
+// After a step that converts A it has the type that it takes, and beside bf16 values a w4a16 op, which keeps the rule.
+// If it requantises, its output type is fp4 or fp8.
 // Source and Program must not depend on M, N or L; the generator itself compiles N in.
 struct Variant {
   const Problem& problem;
@@ -30,6 +32,16 @@ struct Variant {
   [[nodiscard]] std::int64_t tiles_n() const { return ceil_div(problem.n, config.tile_n); }
   [[nodiscard]] std::int64_t workgroups() const { return tiles_m() * tiles_n() * config.split_k * problem.l; }
 };
+
+// Whether a step of the call has converted A, or would have if it were needed.
+constexpr bool is_converted_beforehand(const Problem& seen) {
+  return is_grouped(seen) || seen.a_dtype == DType::fp8 || (seen.op == Op::mxfp4_w4a16 && is_for_fp8(seen.rule));
+}
+
+// Whether each row of A has a factor, which the product applies to its sums.
+constexpr bool has_row_factors(const Problem& seen) {
+  return seen.rule == Rule::token || (seen.op == Op::mxfp4 && seen.a_dtype == DType::fp8);
+}
 
 // Every family walks K in steps of this many values.
 inline constexpr int kStepK = 128;
@@ -58,6 +70,8 @@ class Family {
   [[nodiscard]] virtual std::span<const ExtraKnob> extra_knobs() const = 0;
   // The layouts that its kernels read. Any other is illegal for it.
   [[nodiscard]] virtual bool reads(Layout layout) const = 0;
+  // Whether it takes A as folded_rows() has it, which serves only problems that can_fold_scales().
+  [[nodiscard]] virtual bool folds_scales() const { return false; }
   // Configs that between them take every path of program(), schedule() and emit(). kernel_version() follows them.
   [[nodiscard]] virtual std::vector<Config> examples() const = 0;
 

@@ -23,6 +23,7 @@ constexpr std::array kExampleProblems{
     Problem{Op::mxfp4_w4a16, 512, 1000, 2080, 1, DType::fp16, DType::fp16, Layout::plain, Layout::blocked},
     Problem{Op::nvfp4, 512, 1, 4112, 1, DType::fp4, DType::fp16, Layout::plain, Layout::blocked, Layout::aiter},
     Problem{Op::nvfp4_w4a16, 512, 4096, 4096, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1},
+    Problem{Op::mxfp4_w4a8, 512, 2880, 2880, 1, DType::bf16, DType::bf16, Layout::aiter, Layout::aiter},
     Problem{.m = 512,
             .n = 1024,
             .k = 2048,

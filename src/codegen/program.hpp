@@ -6,10 +6,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <vector>
 
 #include "base/arithmetic.hpp"
 #include "common/arguments.hip"
+#include "core/taken_rows.hpp"
 
 namespace fp4jit {
 
@@ -39,8 +41,8 @@ struct Amount {
   [[nodiscard]] bool any() const { return (fixed | per_row_tile | per_tile) != 0; }
 };
 
-// The steps around a grouped product have grids that follow from the call's options, and may not be needed at all.
-enum class Role { product, listing, summing };
+// The steps around a product have grids that follow from the call's options, and may not be needed at all.
+enum class Role { product, listing, summing, converting };
 
 // One launch, whose grid is (groups, L).
 struct Step {
@@ -64,6 +66,10 @@ struct Program {
   std::int64_t tiles_per_row_tile = 0;
   bool swapped = false;      // the kernels take A as their weights, and B as their one row of activations
   bool sums_tokens = false;  // as in Schedule; a token then counts as one row tile
+
+  // Where the first step converts A as conversion.hpp has it: a row of the result.
+  std::optional<TakenRows> taken;
+  int rows_converted_together = 0;
 
   // The one that writes C.
   [[nodiscard]] const Step& product() const {

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "codegen/conversion.hpp"
 #include "core/experts.hpp"
 
 namespace fp4jit {
@@ -21,16 +22,17 @@ const Family* find_family(std::string_view name, const Target& target) {
   return nullptr;
 }
 
-Problem oriented(const Problem& problem, const Target& target) {
+Problem oriented(const Problem& problem, const Target& target, const Family& family) {
   Problem result = canonical(problem);
   // Where each expert's scales start is a run-time argument.
   if (result.b_scale_layout == Layout::aiter_stacked) result.b_scale_layout = Layout::aiter;
-  if (is_grouped(problem) && a_encoding_of(problem) == AEncoding::quantised) {
-    result.a_dtype = taken_dtype(problem, target);
-    if (result.a_dtype != DType::fp4)
-      result.op = format_of(problem.op) == Format::mxfp4 ? Op::mxfp4_w4a16 : Op::nvfp4_w4a16;
-    if (problem.grouping == Grouping::moe_up) result.out_dtype = DType::fp4;
+  if (family.folds_scales() || problem.op == Op::mxfp4_w4a8 || (is_grouped(problem) && a_encoding_of(problem) == AEncoding::quantised)) {
+    result.a_dtype = family.folds_scales() ? DType::fp8 : ordinary_rows(result, target).dtype;
+    result.a_scale_layout = Layout::plain;
+    if (is_unscaled(result.a_dtype)) result.op = format_of(problem.op) == Format::mxfp4 ? Op::mxfp4_w4a16 : Op::nvfp4_w4a16;
+    if (problem.grouping == Grouping::moe_up && quantises_in_epilogue(problem)) result.out_dtype = traits_of(problem.op).a_dtype;
   }
+  result.accumulate = Accumulate::exact;
   if (is_swapped(problem)) {
     std::swap(result.m, result.n);
     std::swap(result.a_scale_layout, result.b_scale_layout);
@@ -39,15 +41,24 @@ Problem oriented(const Problem& problem, const Target& target) {
 }
 
 Program program_of(const Family& family, const Problem& problem, const Config& config, const Target& target) {
-  const Problem seen = oriented(problem, target);
+  const Problem seen = oriented(problem, target, family);
   const Variant variant{seen, config, target};
   Program program = family.program(variant);
   program.swapped = is_swapped(problem);
   program.rows_per_tile = program.swapped ? config.tile_n : config.tile_m;
   program.tiles_per_row_tile = program.swapped ? 1 : variant.tiles_n();
-  if (!is_grouped(problem)) return program;
-
   const bool dependent = program.product().dependent;
+  if (const auto conversion = row_conversion(problem, target, family.folds_scales())) {
+    program.taken = conversion->taken;
+    program.rows_converted_together = rows_converted_together(conversion->taken.k);
+  }
+  if (!is_grouped(problem)) {
+    if (!program.taken) return program;
+    program.steps.insert(program.steps.begin(), {.kernel = "fp4jit_take", .threads = kConvertingThreads, .dependent = dependent, .role = Role::converting});
+    program.bytes_of(Region::prepared).per_row_tile = program.taken->with_rows(config.tile_m).bytes();
+    return program;
+  }
+
   program.steps.insert(
       program.steps.begin(),
       {.kernel = "fp4jit_list", .threads = kListThreads, .dependent = dependent, .role = Role::listing});

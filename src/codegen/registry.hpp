@@ -14,7 +14,7 @@ std::vector<const Family*> families_for(const Target& target);
 const Family* find_family(std::string_view name, const Target& target);
 
 // As the kernel sees it: see Variant.
-Problem oriented(const Problem& problem, const Target& target);
+Problem oriented(const Problem& problem, const Target& target, const Family& family);
 
 // For a variant that its family accepts.
 Program program_of(const Family& family, const Problem& problem, const Config& config, const Target& target);

@@ -8,7 +8,7 @@
 namespace fp4jit {
 
 // Whether the product quantises its outputs for the layer's next one.
-constexpr bool requantises(const Problem& seen) { return seen.out_dtype == DType::fp4; }
+constexpr bool requantises(const Problem& seen) { return !is_unscaled(seen.out_dtype); }
 
 // How many gate columns follow each other in a tile. Halves are joined in runs that keep their layout's tiles whole.
 constexpr int tile_gate_run(const Problem& seen) {

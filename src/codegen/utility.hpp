@@ -1,4 +1,4 @@
-// Source of the kernels that are no tuned products. Their sizes are run-time arguments.
+// Source of the kernels that are no tuned products.
 #pragma once
 
 #include <string>
@@ -23,7 +23,11 @@ struct Conversion {
 
 std::string conversion_source(const Conversion& conversion);
 
-// The kernels fp4jit_reference and fp4jit_screen. They take A as FP4 if the call would quantise it.
+// The kernel fp4jit_take, as quantize_fp8 runs it. It is compiled for one K.
+std::string fp8_quantiser_source(std::int64_t k, DType value_dtype, Rule rule);
+
+// The kernels fp4jit_reference and fp4jit_screen. They take A as FP4 if the call would quantise it to that, and the
+// values of FP8 as fp32.
 std::string reference_source(const Problem& problem);
 
 }  // namespace fp4jit

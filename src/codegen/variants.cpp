@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/error.hpp"
+#include "codegen/conversion.hpp"
 #include "codegen/registry.hpp"
 #include "codegen/spans.hpp"
 #include "core/experts.hpp"
@@ -50,8 +51,10 @@ std::optional<std::string> why_layouts_illegal(const Family& family, const Probl
   return std::nullopt;
 }
 
+bool suits(const Family& family, const Problem& problem) { return !family.folds_scales() || can_fold_scales(canonical(problem)); }
+
 std::optional<std::string> why_extras_illegal(const Problem& seen, const Config& config) {
-  if (is_grouped(seen) && config.separate) return "a grouped product converts A beforehand anyway; use quant=fused";
+  if (is_converted_beforehand(seen) && config.separate) return "A is converted beforehand anyway; use quant=fused";
   if (!holds_whole_spans(seen, config.tile_n)) {
     return fmt::format("its activation needs tile N to be a multiple of {}", span_columns(seen));
   }
@@ -80,7 +83,8 @@ std::vector<Config> ranked_proposals(const Problem& problem, const Target& targe
   const Problem nonempty = at_m(problem, std::max<std::int64_t>(problem.m, 1));
   std::vector<std::pair<double, Config>> ranked;
   for (const Family* family : families_for(target)) {
-    for (Config& config : family->propose(oriented(nonempty, target), target)) {
+    if (!suits(*family, problem)) continue;
+    for (Config& config : family->propose(oriented(nonempty, target, *family), target)) {
       if (why_illegal(nonempty, config, target)) continue;
       const double cost = rank_cost(nonempty, config, target);
       ranked.emplace_back(cost, std::move(config));
@@ -166,7 +170,10 @@ std::optional<std::string> why_illegal(const Problem& problem, const Config& con
   if (family == nullptr) return no_such_family(config, target);
   if (auto why = why_knobs_illegal(*family, config, target)) return why;
   if (is_swapped(problem) && config.separate) return "with N = 1 there is one row to prepare; use quant=fused";
-  const Problem seen = oriented(problem, target);
+  if (!suits(*family, problem)) {
+    return fmt::format("the family {} is for mxfp4 with fast sums, and for mxfp4-w4a8 under the rules token and static", family->name());
+  }
+  const Problem seen = oriented(problem, target, *family);
   if (auto why = why_extras_illegal(seen, config)) return why;
   if (auto why = why_layouts_illegal(*family, seen, target)) return why;
   if (auto why = family->why_illegal({seen, config, target})) return why;
@@ -181,14 +188,16 @@ void require_legal(const Problem& problem, const Config& config, const Target& t
 
 double rank_cost(const Problem& problem, const Config& config, const Target& target) {
   const Problem nonempty = at_m(problem, std::max<std::int64_t>(problem.m, 1));
-  const Problem seen = oriented(nonempty, target);
-  return find_family(config.family, target)->cost_us({seen, config, target});
+  const Family& family = *find_family(config.family, target);
+  const Problem seen = oriented(nonempty, target, family);
+  return conversion_us(nonempty, target, family.folds_scales()) + family.cost_us({seen, config, target});
 }
 
 std::vector<Config> candidates(const Problem& problem, const Target& target) {
   std::vector<Config> configs = ranked_proposals(problem, target);
   if (!configs.empty()) return configs;
-  const auto why = why_layouts_illegal(*families_for(target).front(), oriented(problem, target), target);
+  const Family& family = *families_for(target).front();
+  const auto why = why_layouts_illegal(family, oriented(problem, target, family), target);
   fail(ErrorCode::unsupported, "no kernel on {} can compute {}; {}", target.arch, describe(problem),
        why.value_or("split it along M or N"));
 }

@@ -44,7 +44,8 @@ Layer products_of(const MoeProblem& layer) {
                    .gate_layout = layer.gate_layout,
                    .grouping = Grouping::moe_up,
                    .experts = layer.experts,
-                   .topk = layer.topk};
+                   .topk = layer.topk,
+                   .accumulate = layer.accumulate};
   Problem down = up;
   down.n = layer.hidden;
   down.k = layer.intermediate;

@@ -1,9 +1,10 @@
-// Grouped products and the layer that two of them make: their rows, their tiles, and what passes between them.
+// Grouped products and the layer that two of them make: their rows and their tiles.
 #pragma once
 
 #include <string>
 
 #include "core/problem.hpp"
+#include "core/taken_rows.hpp"
 #include "fp4jit/moe.hpp"
 
 namespace fp4jit {
@@ -39,24 +40,5 @@ constexpr bool skips_sorting(const Problem& problem, std::int64_t m) {
 
 // The most tiles of this height that any routing needs.
 std::int64_t most_row_tiles(const Problem& problem, std::int64_t m, int tile_rows);
-
-// The type in which a grouped product takes A. An op that quantises it does so once, beforehand: to FP4 where the chip
-// multiplies that, and else to the bf16 values that the codes and scales stand for, which is exact.
-constexpr DType taken_dtype(const Problem& problem, const Target& target) {
-  if (a_encoding_of(problem) != AEncoding::quantised) return problem.a_dtype;
-  return problem.op == Op::mxfp4 && target.features.scaled_fp4_mfma ? DType::fp4 : DType::bf16;
-}
-
-// Rows of K values in that type, without gaps. FP4 rows have their plain scales behind all the codes.
-struct TakenRows {
-  DType dtype;
-  std::int64_t rows;
-  std::int64_t k;
-
-  [[nodiscard]] std::int64_t row_bytes() const { return bytes_of(dtype, k); }
-  [[nodiscard]] std::int64_t scale_row_bytes() const { return dtype == DType::fp4 ? k / block_size(Format::mxfp4) : 0; }
-  [[nodiscard]] std::int64_t scales_offset() const { return rows * row_bytes(); }
-  [[nodiscard]] std::int64_t bytes() const { return rows * (row_bytes() + scale_row_bytes()); }
-};
 
 }  // namespace fp4jit

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/reference.hpp"
+
 namespace fp4jit {
 namespace {
 
@@ -66,6 +68,23 @@ std::vector<GroupedRow> rows_of_slots(const GroupedOperands& operands) {
   return rows;
 }
 
+// Turns 16-bit values into those that a layer's first product would leave. Some rows repeat, since that is slow.
+void quantise_in_place(Operands& inputs) {
+  constexpr std::int64_t kDistinctRows = 509;
+  const Problem& problem = inputs.problem;
+  const std::int64_t row_bytes = bytes_of(problem.a_dtype, problem.k);
+  WideRow values;
+  for (std::int64_t row = 0; row < problem.m; ++row) {
+    std::uint8_t* const place = inputs.a.data() + row * row_bytes;
+    if (row >= kDistinctRows) {
+      std::copy_n(place - kDistinctRows * row_bytes, row_bytes, place);
+      continue;
+    }
+    widen_a(inputs, 0, row, values);
+    for (std::int64_t i = 0; i < problem.k; ++i) store_value(problem.a_dtype, place, i, static_cast<float>(values[i]));
+  }
+}
+
 }  // namespace
 
 GroupedOperands random_grouped_operands(const Problem& problem, const Target& target, std::uint64_t seed,
@@ -76,10 +95,11 @@ GroupedOperands random_grouped_operands(const Problem& problem, const Target& ta
                 .m = problem.grouping == Grouping::moe_up ? problem.m : grouped_rows(problem, problem.m),
                 .n = 1,
                 .k = problem.k,
-                .a_dtype = down ? taken_dtype(problem, target) : problem.a_dtype,
+                .a_dtype = down ? intermediate_rows(problem, target).dtype : problem.a_dtype,
                 .out_dtype = problem.out_dtype,
                 .a_scale_layout = problem.a_scale_layout,
-                .rule = problem.rule};
+                .rule = problem.rule,
+.accumulate = problem.accumulate};
   GroupedOperands operands{.problem = problem, .inputs = random_operands(plain, seed, spread)};
   plain.m = 0;
   plain.n = problem.n;
@@ -89,15 +109,19 @@ GroupedOperands random_grouped_operands(const Problem& problem, const Target& ta
   Operands weights = random_operands(plain, seed, spread);
   operands.weights = {b_shape(plain), std::move(weights.b), std::move(weights.b_scale)};
 
+  // An FP8 A has its static scale in alpha.
+  if (plain.a_dtype == DType::fp8 && takes_global_scale(problem)) operands.inputs.a_global_scale = operands.inputs.alpha;
   const float global_scale = operands.inputs.a_global_scale;
-  if (down && plain.a_dtype != DType::fp4) {
+  if (down && is_unscaled(plain.a_dtype) && quantises_in_epilogue(problem)) {
+    if (has_fp8_bound(problem)) quantise_in_place(operands.inputs);
     operands.inputs.problem.op = format_of(problem.op) == Format::mxfp4 ? Op::mxfp4_w4a16 : Op::nvfp4_w4a16;
   }
   if (problem.activation != Activation::none) {
     const float size_of_a = problem.a_dtype == DType::fp4 ? 6 : 1;
-    operands.alpha = 1 / (size_of_a * std::sqrt(static_cast<float>(problem.k)));
+    const float own_scale = problem.a_dtype == DType::fp8 ? operands.inputs.alpha : 1;
+    operands.alpha = own_scale / (size_of_a * std::sqrt(static_cast<float>(problem.k)));
   }
-  if (problem.op == Op::nvfp4 && is_routed(problem)) operands.mid_global = down ? global_scale : 16 * global_scale;
+  if (takes_global_scale(problem) && is_routed(problem)) operands.mid_global = down ? global_scale : 16 * global_scale;
 
   Random random(~seed);
   if (is_routed(problem)) {

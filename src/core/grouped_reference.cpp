@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/fp8.hpp"
+
 namespace fp4jit {
 namespace {
 
@@ -28,7 +30,7 @@ Bounded result_of_row(const GroupedOperands& operands, const WideRow& input, std
   if (!operands.column_alpha.empty()) alpha *= operands.column_alpha[index];
   const double bias = operands.bias.empty() ? 0 : load_value(operands.bias_dtype, operands.bias.data(), index);
   const double value = alpha * sums.value + bias;
-  return {value, 0x1p-24 * (error_factor(problem.k) * std::abs(alpha) * sums.magnitude + std::abs(value))};
+  return {value, 0x1p-24 * (error_factor(problem, operands.inputs.spread) * std::abs(alpha) * sums.magnitude + std::abs(value))};
 }
 
 double sigmoid(double value) { return 1 / (1 + std::exp(-value)); }
@@ -49,6 +51,24 @@ Bounded activated(Activation activation, Bounded gate, Bounded up, double limit)
   }
   return {g * opening * u, kSteepestGate * gate.error * (std::abs(u) + up.error) + std::abs(g * opening) * up.error +
                                kApproximation * std::abs(g * u)};
+}
+
+WideRow quantised_block(const GroupedOperands& operands, const std::vector<float>& values) {
+  const Problem& problem = operands.problem;
+  WideRow wide(values.size());
+  if (problem.op == Op::mxfp4_w4a8) {
+    const Fp8Rows block = quantised_fp8(1, std::ssize(values), values.data(),
+                                        {.dtype = DType::fp32, .rule = problem.rule, .global_scale = operands.mid_global});
+    widen_fp8(problem.rule, block.codes.data(), block.scales.data(), wide);
+    return wide;
+  }
+  const Format format = format_of(problem.op);
+  const Fp4Tensor block = quantised({.format = format, .rows = 1, .k = std::ssize(values)}, values.data(),
+                                    {.dtype = DType::fp32,
+                                     .rule = format == Format::mxfp4 ? problem.rule : Rule::vllm,
+                                     .global_scale = operands.mid_global});
+  widen_fp4(block.shape, block.codes, block.scales, 0, 0, wide);
+  return wide;
 }
 
 }  // namespace
@@ -95,22 +115,19 @@ bool is_within(DType dtype, const Bounded& want, double got) {
 }
 
 BlockMatch match_block(const GroupedOperands& operands, std::span<const Bounded> want, std::span<const double> got) {
-  const Problem& problem = operands.problem;
-  const Format format = format_of(problem.op);
   std::vector<float> values;
   for (const Bounded& output : want) values.push_back(static_cast<float>(output.value));
-  const Fp4Tensor block = quantised({.format = format, .rows = 1, .k = std::ssize(values)}, values.data(),
-                                    {.dtype = DType::fp32,
-                                     .rule = format == Format::mxfp4 ? problem.rule : Rule::vllm,
-                                     .global_scale = operands.mid_global});
-  WideRow wanted;
-  widen_fp4(block.shape, block.codes, block.scales, 0, 0, wanted);
+  const WideRow wanted = quantised_block(operands, values);
 
   double largest = 0;
   for (std::size_t i = 0; i < got.size(); ++i) largest = std::max({largest, std::abs(wanted[i]), std::abs(got[i])});
   BlockMatch match = BlockMatch::exact;
   for (std::size_t i = 0; i < got.size(); ++i) {
     if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
+    // Under the FP8 bound, many values lie within their error of a tie.
+    const double value = want[i].value / operands.mid_global;
+    const double farther = std::abs(got[i] - value) - std::abs(wanted[i] - value);
+    if (has_fp8_bound(operands.problem) && farther <= 2 * want[i].error / operands.mid_global) continue;
     // Where the activation is next to zero, its error can exceed the whole block.
     const double beyond = std::abs(got[i] - wanted[i]) - 2 * want[i].error / operands.mid_global;
     if (!(beyond <= largest / 2)) return BlockMatch::wrong;

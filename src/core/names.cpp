@@ -18,6 +18,7 @@ constexpr std::string_view spelling(Op op) {
     case Op::mxfp4_w4a16: return "mxfp4-w4a16";
     case Op::nvfp4: return "nvfp4";
     case Op::nvfp4_w4a16: return "nvfp4-w4a16";
+    case Op::mxfp4_w4a8: return "mxfp4-w4a8";
   }
   return {};
 }
@@ -38,6 +39,7 @@ constexpr std::string_view spelling(DType dtype) {
     case DType::fp16: return "fp16";
     case DType::fp32: return "fp32";
     case DType::fp4: return "fp4";
+    case DType::fp8: return "fp8";
   }
   return {};
 }
@@ -64,6 +66,17 @@ constexpr std::string_view spelling(Rule rule) {
     case Rule::ceil: return "ceil";
     case Rule::modelopt: return "modelopt";
     case Rule::vllm: return "vllm";
+    case Rule::token: return "token";
+    case Rule::static_scale: return "static";
+  }
+  return {};
+}
+
+constexpr std::string_view kind(Accumulate /*any*/) { return "way to accumulate"; }
+constexpr std::string_view spelling(Accumulate accumulate) {
+  switch (accumulate) {
+    case Accumulate::exact: return "exact";
+    case Accumulate::fast: return "fast";
   }
   return {};
 }
@@ -170,6 +183,7 @@ template struct Names<Format>;
 template struct Names<DType>;
 template struct Names<Layout>;
 template struct Names<Rule>;
+template struct Names<Accumulate>;
 template struct Names<Activation>;
 template struct Names<GateLayout>;
 template struct Names<Grouping>;

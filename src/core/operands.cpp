@@ -5,6 +5,8 @@
 #include <cstring>
 #include <numbers>
 
+#include "core/fp8.hpp"
+
 namespace fp4jit {
 namespace {
 
@@ -38,12 +40,13 @@ struct Exponents {
 };
 
 // The largest exponent at which an operand's values widen to normal fp32 numbers, or at which its type ends.
-int scale_limit(Format format) { return format == Format::mxfp4 ? 125 : 10; }
+int scale_limit(const Problem& problem) {
+  return has_fp8_bound(problem) ? 85 : format_of(problem.op) == Format::mxfp4 ? 125 : 10;
+}
 int a_limit(const Problem& problem) {
-  const Format format = format_of(problem.op);
-  if (problem.a_dtype == DType::fp4) return scale_limit(format);
-  if (problem.a_dtype == DType::fp16) return 13;
-  return problem.op == Op::nvfp4 ? 13 : 120;
+  if (problem.a_dtype == DType::fp4) return scale_limit(problem);
+  if (problem.a_dtype == DType::fp16 || takes_global_scale(problem)) return 13;
+  return has_fp8_bound(problem) ? scale_limit(problem) : 120;
 }
 
 // Along K, A's exponents mirror B's: both span their range, yet every block counts in the sum. Rows add as much as
@@ -51,8 +54,8 @@ int a_limit(const Problem& problem) {
 std::pair<Exponents, Exponents> choose_exponents(const Problem& problem, Spread spread, Random& random) {
   const std::vector<int> level(blocks_per_row(b_shape(problem)));
   Exponents a{.limit = a_limit(problem), .columns = level};
-  Exponents b{.limit = scale_limit(format_of(problem.op)), .centre = -2, .columns = level};
-  if (spread == Spread::ordinary) return {a, b};
+  Exponents b{.limit = scale_limit(problem), .centre = -2, .columns = level};
+  if (spread != Spread::wide) return {a, b};
 
   auto& narrow = a.limit < b.limit ? a : b;
   auto& broad = a.limit < b.limit ? b : a;
@@ -99,6 +102,35 @@ void spread_values(Random& random, const Problem& problem, const Exponents& expo
   }
 }
 
+void add_outliers(Random& random, const Problem& problem, Bytes& values) {
+  constexpr int kOneIn = 97;
+  for (std::int64_t column = random.between(0, 15); column < problem.k; column += random.between(1, 2 * kOneIn)) {
+    for (std::int64_t index = column; index < problem.l * problem.m * problem.k; index += problem.k) {
+      store_value(problem.a_dtype, values.data(), index, 200 * load_value(problem.a_dtype, values.data(), index));
+    }
+  }
+}
+
+// In every layout, each word has its signs in the same places.
+void clear_code_signs(Layout layout, Bytes& codes) {
+  constexpr std::size_t kRowBytes = 32;
+  Bytes tile(16 * kRowBytes);
+  write_code_row(layout, tile.data(), 0, Bytes(kRowBytes, 0x77));
+  for (std::size_t i = 0; i < codes.size(); ++i) codes[i] &= tile[i % 4];
+}
+
+// As the call would quantise them.
+Operands with_fp8_a(Operands operands) {
+  Problem& problem = operands.problem;
+  Fp8Rows a = quantised_fp8(problem.l * problem.m, problem.k, operands.a.data(),
+                            {.dtype = problem.a_dtype, .rule = rule_of(problem), .global_scale = operands.a_global_scale});
+  operands.a = std::move(a.codes);
+  operands.a_scale = std::move(a.scales);
+  operands.a_global_scale = 1;
+  problem.a_dtype = DType::fp8;
+  return operands;
+}
+
 }  // namespace
 
 Fp4Shape a_shape(const Problem& problem) {
@@ -136,22 +168,33 @@ Bytes random_normal_values(Random& random, DType dtype, std::int64_t count) {
 }
 
 Operands random_operands(const Problem& problem, std::uint64_t seed, Spread spread) {
+  if (problem.a_dtype == DType::fp8) {
+    Problem unquantised = problem;
+    unquantised.a_dtype = DType::bf16;
+    return with_fp8_a(random_operands(unquantised, seed, spread));
+  }
   Random random(seed);
   const auto [a_exponents, b_exponents] = choose_exponents(problem, spread, random);
-  Operands operands{.problem = problem};
+  Operands operands{.problem = problem, .spread = spread};
   operands.b = random_bytes(random, code_buffer_bytes(b_shape(problem)));
   operands.b_scale = random_scales(random, b_shape(problem), b_exponents);
+  if (spread == Spread::positive) clear_code_signs(problem.b_layout, operands.b);
   if (problem.a_dtype == DType::fp4) {
     operands.a = random_bytes(random, code_buffer_bytes(a_shape(problem)));
+    if (spread == Spread::positive) clear_code_signs(Layout::plain, operands.a);
     operands.a_scale = random_scales(random, a_shape(problem), a_exponents);
     return operands;
   }
   operands.a = random_normal_values(random, problem.a_dtype, problem.l * problem.m * problem.k);
   if (spread == Spread::wide) spread_values(random, problem, a_exponents, operands.a);
-  if (problem.op == Op::nvfp4) {
+  if (spread == Spread::outliers) add_outliers(random, problem, operands.a);
+  if (spread == Spread::positive) {
+    for (std::size_t i = 1; i < operands.a.size(); i += 2) operands.a[i] &= 0x7F;
+  }
+  if (takes_global_scale(problem)) {
     // Ordinary data gets a calibrated scale. Wide data overruns E4M3 at both ends.
-    const double largest = (spread == Spread::wide ? 2000 : 4) * (1 + random.fraction());
-    operands.alpha = operands.a_global_scale = static_cast<float>(largest / (6 * 448));
+    const double largest = (spread == Spread::wide || spread == Spread::outliers ? 2000 : 4) * (1 + random.fraction());
+    operands.alpha = operands.a_global_scale = static_cast<float>(largest / (problem.op == Op::nvfp4 ? 6 * 448 : 448));
   }
   return operands;
 }

@@ -37,23 +37,37 @@ void check_sizes(const Problem& problem) {
 
 void check_types(const Problem& problem) {
   const auto a_name = name_of(problem.a_dtype);
-  if (problem.a_dtype == DType::fp32) reject("{}: A cannot be fp32; use bf16, fp16 or fp4", describe(problem));
-  if (problem.a_dtype == DType::fp4 && a_encoding_of(problem) == AEncoding::wide) {
-    reject("{}: this op takes bf16 or fp16 activations, not {}; use the op {}", describe(problem), a_name,
-           name_of(format_of(problem.op)));
+  const DType own = traits_of(problem.op).a_dtype;
+  if (problem.a_dtype == DType::fp32) {
+    reject("{}: A cannot be fp32; use bf16, fp16 or {}", describe(problem), own == DType::fp8 ? "fp8" : "fp4");
+  }
+  if (!is_unscaled(problem.a_dtype) && problem.a_dtype != own) {
+    const std::string_view op = problem.a_dtype == DType::fp8 ? name_of(Op::mxfp4_w4a8) : name_of(format_of(problem.op));
+    reject("{}: this op takes {} activations, not {}; use the op {}", describe(problem),
+           is_unscaled(own) ? "bf16 or fp16" : fmt::format("bf16, fp16 or {}", name_of(own)), a_name, op);
   }
   if (!is_unscaled(problem.out_dtype)) {
     reject("{}: the output cannot be {}; use bf16, fp16 or fp32", describe(problem), name_of(problem.out_dtype));
   }
-  const auto rule_name = name_of(problem.rule);
-  if (problem.op == Op::mxfp4 && a_encoding_of(problem) == AEncoding::quantised &&
-      format_of(problem.rule) != Format::mxfp4) {
-    reject("{}: the rule {} is for NVFP4; use even, floor, rceil or ceil", describe(problem), rule_name);
+  if (const auto name = name_of(problem.accumulate); problem.accumulate != Accumulate::exact && problem.op != Op::mxfp4) {
+    reject("{}: accumulate = {} is for the op mxfp4 alone; leave it out", describe(problem), name);
   }
-  const bool own_rule = problem.rule == Problem{}.rule || problem.rule == Rule::vllm;
-  if (problem.op == Op::nvfp4 && a_encoding_of(problem) == AEncoding::quantised && !own_rule) {
+}
+
+void check_rule(const Problem& problem) {
+  const auto name = name_of(problem.rule);
+  if (problem.op == Op::mxfp4_w4a8) {
+    if (is_for_fp8(rule_of(problem))) return;
+    reject("{}: the rule {} is not for FP8; use token, static, rceil or floor", describe(problem), name);
+  }
+  if (!format_of(problem.rule)) reject("{}: the rule {} is for FP8; use the op mxfp4-w4a8", describe(problem), name);
+  if (a_encoding_of(problem) != AEncoding::quantised) return;
+  if (problem.op == Op::mxfp4 && format_of(problem.rule) != Format::mxfp4) {
+    reject("{}: the rule {} is for NVFP4; use even, floor, rceil or ceil", describe(problem), name);
+  }
+  if (problem.op == Op::nvfp4 && problem.rule != Problem{}.rule && problem.rule != Rule::vllm) {
     reject("{}: this op quantises A by the rule vllm, not {}; leave the rule out, or quantise A beforehand",
-           describe(problem), rule_name);
+           describe(problem), name);
   }
 }
 
@@ -66,6 +80,9 @@ void check_layouts(const Problem& problem) {
   }
   if (a_encoding_of(problem) != AEncoding::packed) return;
   check_scale_layout(problem.a_scale_layout);
+  if (problem.a_dtype == DType::fp8 && problem.a_scale_layout != Layout::plain) {
+    reject("{}: the scales of an FP8 A are plain, not {}", describe(problem), name_of(problem.a_scale_layout));
+  }
   if (problem.a_scale_layout == Layout::aiter_stacked) {
     reject("{}: aiter-stacked is for the scales of experts; use aiter for those of A", describe(problem));
   }
@@ -119,7 +136,7 @@ void check_grouping(const Problem& problem) {
   if (problem.grouping == Grouping::masked) check_size(problem, 'M', problem.m, 0, kMaxRows / problem.experts);
   if (!is_routed(problem)) return;
   check_size(problem, 'M', problem.m, 0, kMaxTokens);
-  if (problem.a_dtype == DType::fp4 || problem.out_dtype != problem.a_dtype) {
+  if (!is_unscaled(problem.a_dtype) || problem.out_dtype != problem.a_dtype) {
     reject("{}: a layer takes and gives one type, bf16 or fp16", describe(problem));
   }
   if (const int block = block_size(format_of(problem.op)); problem.n % block != 0) {
@@ -134,6 +151,7 @@ void validate(const Problem& problem) {
   name_of(problem.grouping);
   check_sizes(problem);
   check_types(problem);
+  check_rule(problem);
   check_layouts(problem);
   check_activation(problem);
   check_grouping(problem);
@@ -144,6 +162,7 @@ Problem canonical(Problem problem) {
   for_each_field([&](const auto& field) {
     if (!field.counts(problem)) field.of(problem) = field.of(defaults);
   });
+  problem.rule = rule_of(problem);
   return problem;
 }
 
@@ -151,7 +170,7 @@ Problem resolve_layouts(Problem problem, const Target* target) {
   const Layouts b = resolve_native({problem.b_layout, problem.b_scale_layout}, problem.n, problem.k, target);
   problem.b_layout = b.codes;
   problem.b_scale_layout = b.scales;
-  if (is_grouped(problem) && problem.a_scale_layout == Layout::native) problem.a_scale_layout = Layout::plain;
+  if ((is_grouped(problem) || problem.a_dtype == DType::fp8) && problem.a_scale_layout == Layout::native) problem.a_scale_layout = Layout::plain;
   problem.a_scale_layout = resolve_native({Layout::plain, problem.a_scale_layout}, problem.m, problem.k, target).scales;
   return problem;
 }
@@ -162,9 +181,13 @@ std::string shape_text(const Problem& problem) {
 }
 
 std::string stored_op(const Problem& problem) {
-  const std::string_view op = name_of(problem.op);
-  if (is_grouped(problem)) return fmt::format("{}/{}", op, name_of(problem.grouping));
-  return problem.activation == Activation::none ? std::string(op) : fmt::format("{}/activated", op);
+  std::string op(name_of(problem.op));
+  if (is_grouped(problem)) {
+    op += fmt::format("/{}", name_of(problem.grouping));
+  } else if (problem.activation != Activation::none) {
+    op += "/activated";
+  }
+  return problem.accumulate == Accumulate::fast ? op + "/fast" : op;
 }
 
 Op parse_stored_op(std::string_view text) { return parse_name<Op>(text.substr(0, text.find('/'))); }
@@ -178,7 +201,7 @@ std::string describe(const Problem& problem) { return fmt::format("{} {}", store
 
 std::string fields_text(const Problem& problem) {
   std::string a(name_of(problem.a_dtype));
-  if (a_encoding_of(problem) == AEncoding::packed) a += fmt::format("({})", name_of(problem.a_scale_layout));
+  if (problem.a_dtype == DType::fp4) a += fmt::format("({})", name_of(problem.a_scale_layout));
   if (problem.rule != Rule::even) a += fmt::format("({})", name_of(problem.rule));
   std::string text = fmt::format("{}>{} {}/{}", a, name_of(problem.out_dtype), name_of(problem.b_layout),
                                  name_of(problem.b_scale_layout));

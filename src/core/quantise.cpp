@@ -19,7 +19,9 @@ bool takes_next_scale(Rule rule, float fraction) {
     case Rule::ceil: return fraction > 1.0F;
     case Rule::floor:
     case Rule::modelopt:
-    case Rule::vllm: break;
+    case Rule::vllm:
+    case Rule::token:
+    case Rule::static_scale: break;
   }
   return false;
 }

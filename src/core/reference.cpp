@@ -8,6 +8,8 @@
 #include <limits>
 #include <numeric>
 
+#include "core/fp8.hpp"
+
 namespace fp4jit {
 namespace {
 
@@ -24,6 +26,16 @@ struct Place {
 };
 
 double slack(DType out_dtype, double want) { return ulp(out_dtype, want) + 0x1p-24 * std::abs(want); }
+
+// "C[0,3,17] is 1.5, not 2.25 +- 0.016"
+std::string describe_fault(const Problem& problem, double factor, std::int64_t output, const Expected& want, const void* got) {
+  const std::int64_t line = output / problem.n;
+  const std::string found =
+      is_poison(problem.out_dtype, got, 0) ? "unwritten" : fmt::format("{:.9g}", load_value(problem.out_dtype, got, 0));
+  const double bound = slack(problem.out_dtype, want.value) + factor * 0x1p-24 * want.magnitude;
+  return fmt::format("C[{},{},{}] is {}, not {:.9g} +- {:.2g}", line / problem.m, line % problem.m, output % problem.n,
+                     found, want.value, bound);
+}
 
 }  // namespace
 
@@ -45,12 +57,23 @@ void widen_fp4(const Fp4Shape& shape, const Bytes& codes, const Bytes& scales, s
 
 void widen_a(const Operands& operands, std::int64_t batch, std::int64_t index, WideRow& row) {
   Problem problem = operands.problem;
-  if (a_encoding_of(problem) == AEncoding::packed) {
+  if (problem.a_dtype == DType::fp4) {
     widen_fp4(a_shape(problem), operands.a, operands.a_scale, batch, index, row);
     return;
   }
   const std::int64_t row_bytes = bytes_of(problem.a_dtype, problem.k);
   const std::uint8_t* values = operands.a.data() + (batch * problem.m + index) * row_bytes;
+  if (problem.op == Op::mxfp4_w4a8) {
+    const Rule rule = rule_of(problem);
+    row.resize(problem.k);
+    if (problem.a_dtype == DType::fp8) {
+      const std::int64_t scales = (batch * problem.m + index) * fp8_scale_bytes(rule, problem.k);
+      return widen_fp8(rule, values, operands.a_scale.data() + scales, row);
+    }
+    const Fp8Rows fp8 =
+        quantised_fp8(1, problem.k, values, {.dtype = problem.a_dtype, .rule = rule, .global_scale = operands.a_global_scale});
+    return widen_fp8(rule, fp8.codes.data(), fp8.scales.data(), row);
+  }
   if (a_encoding_of(problem) == AEncoding::wide) {
     row.resize(problem.k);
     for (std::int64_t i = 0; i < problem.k; ++i) row[i] = load_value(problem.a_dtype, values, i);
@@ -139,18 +162,11 @@ bool is_poison(DType out_dtype, const void* c, std::int64_t index) {
   return std::all_of(bytes, bytes + bytes_of(out_dtype, 1), [](std::uint8_t byte) { return byte == kOutputPoison; });
 }
 
-std::string describe_fault(const Problem& problem, std::int64_t output, const Expected& want, const void* got) {
-  const std::int64_t line = output / problem.n;
-  const std::string found =
-      is_poison(problem.out_dtype, got, 0) ? "unwritten" : fmt::format("{:.9g}", load_value(problem.out_dtype, got, 0));
-  const double bound = slack(problem.out_dtype, want.value) + error_factor(problem.k) * 0x1p-24 * want.magnitude;
-  return fmt::format("C[{},{},{}] is {}, not {:.9g} +- {:.2g}", line / problem.m, line % problem.m, output % problem.n,
-                     found, want.value, bound);
-}
-
-Comparison compare(const Problem& problem, const void* c, std::span<const Expected> want,
+Comparison compare(const Operands& operands, const void* c, std::span<const Expected> want,
                    std::span<const std::int64_t> outputs) {
   constexpr int kFaultsShown = 4;
+  const Problem& problem = operands.problem;
+  const double allowed = error_factor(problem, operands.spread);
   Comparison comparison;
   std::int64_t faults = 0;
   std::string examples;
@@ -159,8 +175,8 @@ Comparison compare(const Problem& problem, const void* c, std::span<const Expect
     const auto* got = static_cast<const std::uint8_t*>(c) + bytes_of(problem.out_dtype, output);
     const double factor = needed_error_factor(problem.out_dtype, want[i], load_value(problem.out_dtype, got, 0));
     comparison.largest_factor = std::max(comparison.largest_factor, factor);
-    if (factor <= error_factor(problem.k) && !is_poison(problem.out_dtype, got, 0)) continue;
-    if (++faults <= kFaultsShown) examples += "; " + describe_fault(problem, output, want[i], got);
+    if (factor <= allowed && !is_poison(problem.out_dtype, got, 0)) continue;
+    if (++faults <= kFaultsShown) examples += "; " + describe_fault(problem, allowed, output, want[i], got);
   }
   if (faults != 0) comparison.fault = fmt::format("{} of {} outputs are wrong{}", faults, want.size(), examples);
   return comparison;

@@ -30,6 +30,13 @@ Expected dot(const WideRow& a, const WideRow& b);
 // The c of the error bound. It grows with K because matrix units truncate as they accumulate.
 constexpr double error_factor(std::int64_t k) { return 16 + static_cast<double>(k) / 8; }
 
+// Hopper's FP8 tensor cores cut each of a step's 128 products and 8 partial sums to 13 bits below the largest. That much
+// would hide faults, so data without outliers is held to less.
+constexpr double error_factor(const Problem& problem, Spread spread) {
+  const double fp8 = spread == Spread::ordinary ? 0x1p15 : (128 + 8) * 0x1p11;
+  return error_factor(problem.k) + (has_fp8_bound(problem) ? fp8 : 0);
+}
+
 // The least c at which |got - want| <= one output ulp + 2^-24 * (c * magnitude + |want|); infinite if there is none.
 // The last term is the rounding of adding the bias. NaN must be met by NaN and an infinite sum by any non-finite
 // value. A result may overflow to infinity where the bound reaches beyond the output type.
@@ -46,10 +53,7 @@ struct Comparison {
 };
 
 // `c` is the whole dense output. want[i] belongs to outputs[i], or to output i if none are listed.
-Comparison compare(const Problem& problem, const void* c, std::span<const Expected> want,
+Comparison compare(const Operands& operands, const void* c, std::span<const Expected> want,
                    std::span<const std::int64_t> outputs = {});
-
-// "C[0,3,17] is 1.5, not 2.25 +- 0.016"
-std::string describe_fault(const Problem& problem, std::int64_t output, const Expected& want, const void* got);
 
 }  // namespace fp4jit

@@ -1,27 +1,20 @@
 #include "core/tensors.hpp"
 
-#include <cmath>
 #include <cstdlib>
 #include <cstring>
-#include <initializer_list>
 
 #include "base/error.hpp"
+#include "core/conversion_checks.hpp"
 #include "core/names.hpp"
 
 namespace fp4jit {
 namespace {
 
-void check_size(std::string_view name, std::int64_t value, std::int64_t least, std::int64_t most) {
-  if (value < least || value > most) {
-    reject("a tensor with {} = {} is out of range; it must be from {} to {}", name, value, least, most);
-  }
-}
-
 void check_shape(const Fp4Shape& shape) {
   const auto format_name = name_of(shape.format);
-  check_size("rows", shape.rows, 0, kMaxRows);
-  check_size("K", shape.k, 1, kMaxDepth);
-  check_size("L", shape.l, 1, kMaxBatch);
+  check_tensor_size("rows", shape.rows, 0, kMaxRows);
+  check_tensor_size("K", shape.k, 1, kMaxDepth);
+  check_tensor_size("L", shape.l, 1, kMaxBatch);
   if (shape.k % block_size(shape.format) != 0) {
     reject("K = {} is no multiple of {}, the block size of {}; pad K with zeros", shape.k, block_size(shape.format),
            format_name);
@@ -41,39 +34,11 @@ Fp4Shape resolved(Fp4Shape shape, const Target* target = nullptr) {
 }
 
 void check_values(const Fp4Shape& shape, DType dtype, float global_scale) {
-  if (!is_unscaled(dtype)) reject("values cannot be {}; use bf16, fp16 or fp32", name_of(dtype));
+  check_value_type(dtype);
   if (shape.format == Format::mxfp4 && global_scale != 1.0F) {
     reject("mxfp4 has no global scale, but {} was given; leave it at 1 or use nvfp4", global_scale);
   }
-  if (!(global_scale > 0 && std::isnormal(global_scale) && std::isnormal(1.0F / global_scale))) {
-    reject("the global scale is {}; it must be from 2^-126 to 2^126", global_scale);
-  }
-}
-
-struct Region {
-  std::string_view name;
-  const void* start;
-  std::size_t bytes;
-  bool written;
-};
-
-bool overlap(const Region& one, const Region& other) {
-  const auto first = reinterpret_cast<std::uintptr_t>(one.start);
-  const auto second = reinterpret_cast<std::uintptr_t>(other.start);
-  return first < second + other.bytes && second < first + one.bytes;
-}
-
-void check_regions(std::initializer_list<Region> regions) {
-  for (const Region& region : regions) {
-    if (region.start == nullptr && region.bytes != 0) {
-      reject("{} is null; it needs {} bytes", region.name, region.bytes);
-    }
-    for (const Region& other : regions) {
-      if (&other != &region && region.written && overlap(region, other)) {
-        reject("{} overlaps {}; give it {} bytes of its own", region.name, other.name, region.bytes);
-      }
-    }
-  }
+  check_global_scale(global_scale);
 }
 
 void check_gate_layouts(const Fp4Shape& shape, const RepackOptions& options) {
@@ -158,17 +123,11 @@ Quantisation check_quantise(const Fp4Shape& shape, const void* values, const voi
   if (is_mx && options.global_scale_device != nullptr)
     reject("mxfp4 has no global scale; leave global_scale_device null");
 
-  const std::int64_t row_bytes = bytes_of(options.dtype, shape.k);
-  const std::int64_t stride = options.row_stride == kDense ? row_bytes : options.row_stride;
-  const std::int64_t rows = shape.l * shape.rows;
-  if (stride < row_bytes || (rows != 0 && stride > (std::int64_t{1} << 56) / rows)) {
-    reject("row_stride = {} is out of range; it counts bytes, and a row has {}", stride, row_bytes);
-  }
-  const std::size_t extent = rows == 0 ? 0 : (rows - 1) * stride + row_bytes;
-  check_regions({{"values", values, extent, false},
+  const ValueRows rows = value_rows(shape.l * shape.rows, bytes_of(options.dtype, shape.k), options.row_stride);
+  check_regions({{"values", values, rows.extent, false},
                  {"codes", codes, code_buffer_bytes(shape), true},
                  {"scales", scales, scale_buffer_bytes(concrete), true}});
-  return {concrete, rule, stride};
+  return {concrete, rule, rows.stride};
 }
 
 void check_dequantise(const Fp4Shape& shape, const void* codes, const void* scales, const void* values,

@@ -49,6 +49,8 @@ std::optional<double> distance_in_the_rest(const Key& wanted, const Key& stored)
   const Problem& b = stored.problem;
   if (!within(kReachInWeights, a.n * a.l, b.n * b.l) || !within(kReachInWeights, a.k, b.k)) return std::nullopt;
   if (a_encoding_of(a) != a_encoding_of(b) || wanted.arch != stored.arch) return std::nullopt;
+  // Entries for exact sums serve fast ones too, since their variants keep the tighter bound.
+  if (a.accumulate == Accumulate::exact && b.accumulate != Accumulate::exact) return std::nullopt;
   // Another layer's winners would add compiles to those of the heuristic.
   if (is_grouped(a) && (a.n != b.n || a.k != b.k)) return std::nullopt;
 

@@ -80,13 +80,14 @@ std::vector<Entry> one_entry_per_kernel(const Database& database) {
 // What a model needs to get the entries' weights ready on the device: quantising and repacking them, and reading them.
 std::vector<std::string> conversions_for(const Database& database) {
   std::set<std::tuple<Format, DType, Layout, Layout>> kinds;
+  std::set<std::string> sources;
   for (const auto& [key, entry] : database.entries()) {
     const Problem& problem = key.problem;
-    const DType values = problem.a_dtype == DType::fp4 ? DType::bf16 : problem.a_dtype;
+    const DType values = is_unscaled(problem.a_dtype) ? problem.a_dtype : DType::bf16;
+    if (problem.a_dtype == DType::fp8) sources.insert(fp8_quantiser_source(problem.k, values, problem.rule));
     kinds.emplace(format_of(problem.op), values, problem.b_layout, problem.b_scale_layout);
   }
   using enum Conversion::Kind;
-  std::set<std::string> sources;
   for (const auto& [format, values, codes, scales] : kinds) {
     const Rule rule = format == Format::mxfp4 ? Rule::even : Rule::modelopt;
     sources.insert(conversion_source({.kind = quantise, .format = format, .rule = rule, .value_dtype = values}));

@@ -114,7 +114,7 @@ std::vector<Config> Selector::bundled_for_host_layout(const Problem& problem) {
   return configs;
 }
 
-// Only those whose variant is legal for the problem.
+// Only those whose variant is legal for the problem. Those for exact sums serve fast ones too.
 std::vector<Entry> Selector::entries_for_weights(const Problem& problem) {
   const Target& target = device_.info().target;
   const Problem weights = at_m(canonical(problem), 0);
@@ -122,7 +122,9 @@ std::vector<Entry> Selector::entries_for_weights(const Problem& problem) {
   const std::shared_lock reading(databases_mutex_);
   for (const Database& database : databases_) {
     for (const auto& [key, entry] : database.entries()) {
-      if (at_m(key.problem, 0) == weights && key.arch == target.arch && !why_illegal(problem, entry.config, target)) {
+      Problem stored = at_m(key.problem, 0);
+      if (stored.accumulate == Accumulate::exact) stored.accumulate = weights.accumulate;
+      if (stored == weights && key.arch == target.arch && !why_illegal(problem, entry.config, target)) {
         entries.push_back(entry);
       }
     }
@@ -166,7 +168,7 @@ void Selector::tune_miss(const Problem& problem, Stream stream) {
   if (!tunes() || problem.m == 0) return;
   const std::int64_t bucket = next_power_of_two(problem.m);
   const auto covers = [&](const Entry& entry) {
-    return timed_here(entry) && next_power_of_two(entry.key.problem.m) == bucket;
+    return timed_here(entry) && entry.key.problem.accumulate == problem.accumulate && next_power_of_two(entry.key.problem.m) == bucket;
   };
   if (std::ranges::any_of(entries_for_weights(problem), covers)) return;
 

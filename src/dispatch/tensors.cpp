@@ -4,7 +4,10 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "codegen/conversion.hpp"
 #include "codegen/utility.hpp"
+#include "common/rows_arguments.hip"
+#include "core/fp8.hpp"
 #include "dispatch/dispatcher.hpp"
 #include "kernel/fp4_buffers.hpp"
 
@@ -21,6 +24,12 @@ void check_aligned(std::string_view name, const void* pointer, std::uintptr_t al
 
 void check_codes_aligned(std::string_view name, const void* codes, Format format) {
   check_aligned(name, codes, block_size(format) / 2);
+}
+
+void check_stride_aligned(std::int64_t rows, std::int64_t row_stride) {
+  if (rows > 1 && row_stride % kWidestAccess != 0) {
+    reject("row_stride = {} is misaligned; it must be a multiple of {} bytes", row_stride, kWidestAccess);
+  }
 }
 
 const Target* target_of(const Handle& handle) { return &Internals::dispatcher(handle).device().info().target; }
@@ -66,9 +75,7 @@ Fp4Shape quantise(const Handle& handle, const Fp4Shape& shape, const void* value
   check_aligned("values", values);
   check_codes_aligned("codes", codes, shape.format);
   check_aligned("global_scale_device", options.global_scale_device, sizeof(float));
-  if (shape.l * shape.rows > 1 && call.row_stride % kWidestAccess != 0) {
-    reject("row_stride = {} is misaligned; it must be a multiple of {} bytes", call.row_stride, kWidestAccess);
-  }
+  check_stride_aligned(shape.l * shape.rows, call.row_stride);
   convert(handle,
           {.kind = Conversion::Kind::quantise,
            .format = shape.format,
@@ -84,6 +91,32 @@ Fp4Shape quantise(const Handle& handle, const Fp4Shape& shape, const void* value
            .global_scale = options.global_scale},
           stream);
   return call.shape;
+}
+
+void quantize_fp8(const Handle& handle, std::int64_t rows, std::int64_t k, const void* values, void* codes, void* scales,
+                  const Fp8Options& options, Stream stream) {
+  const std::int64_t row_stride = check_quantise_fp8(rows, k, values, codes, scales, options);
+  check_aligned("values", values);
+  check_aligned("codes", codes);
+  check_aligned("scales", scales, options.rule == Rule::token ? sizeof(float) : 1);
+  check_aligned("global_scale_device", options.global_scale_device, sizeof(float));
+  check_stride_aligned(rows, row_stride);
+  if (rows == 0) return;
+  const RowsArguments arguments{.given = kernel_pointer(values),
+                                .row_stride = row_stride,
+                                .taken = kernel_pointer(codes),
+                                .taken_scales = kernel_pointer(scales),
+                                .global_scale_device = options.global_scale_device,
+                                .global_scale = options.global_scale,
+                                .rows = static_cast<int>(rows)};
+  Dispatcher& dispatcher = Internals::dispatcher(handle);
+  const std::string key = fmt::format("{} {} {}", k, static_cast<int>(options.dtype), static_cast<int>(options.rule));
+  const Function function = dispatcher.kernels().utility(key, "fp4jit_take", [&] { return fp8_quantiser_source(k, options.dtype, options.rule); });
+  dispatcher.device().launch({.function = function,
+                              .grid_x = converting_groups(rows, rows_converted_together(k)),
+                              .threads = kConvertingThreads,
+                              .arguments = std::as_bytes(std::span(&arguments, 1))},
+                             stream);
 }
 
 void dequantise(const Handle& handle, const Fp4Shape& shape, const void* codes, const void* scales, void* values,

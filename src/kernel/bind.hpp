@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/arguments.hip"
+#include "core/taken_rows.hpp"
 #include "kernel/strides.hpp"
 
 namespace fp4jit {
@@ -37,6 +38,28 @@ inline KernelArguments bind(const Problem& problem, std::int64_t m, const Argume
   bound.column_alpha = arguments.column_alpha;
   bound.limit = arguments.limit;
   return bound;
+}
+
+// Makes `taken`, in this memory, the product's A. Returns what the step needs that converts the bound A into it.
+inline RowsArguments take_a_from(void* memory, const TakenRows& taken, KernelArguments& bound) {
+  auto* const values = static_cast<unsigned char*>(memory);
+  const std::int64_t rows = taken.rows / bound.batches;
+  const RowsArguments conversion{.given = bound.a,
+                                 .given_scales = bound.a_scale,
+                                 .row_stride = bound.a_row_stride,
+                                 .batch_stride = bound.a_batch_stride,
+                                 .scale_batch_stride = bound.a_scale_batch_stride,
+                                 .taken = values,
+                                 .taken_scales = values + taken.scales_offset(),
+                                 .global_scale_device = bound.a_global_scale_device,
+                                 .global_scale = bound.a_global_scale,
+                                 .rows = static_cast<int>(rows)};
+  bound.a = conversion.taken;
+  bound.a_scale = conversion.taken_scales;
+  bound.a_row_stride = taken.row_bytes();
+  bound.a_batch_stride = rows * taken.row_bytes();
+  bound.a_scale_batch_stride = rows * taken.scale_row_bytes;
+  return conversion;
 }
 
 }  // namespace fp4jit

@@ -16,7 +16,8 @@ constexpr std::int64_t kMostRows = std::int64_t{1} << 30;
 std::uintptr_t address(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
 ScaleGrid a_scale_grid(const Problem& problem) {
-  if (a_encoding_of(problem) != AEncoding::packed) return {0, 0};
+  if (problem.a_dtype == DType::fp8) return {1, fp8_scale_bytes(rule_of(problem), problem.k)};
+  if (problem.a_dtype != DType::fp4) return {0, 0};
   return padded_scale_grid(problem.a_scale_layout, 1, scales_per_row(problem, a_format_of(problem.op)));
 }
 
@@ -31,7 +32,7 @@ CommonCall::CommonCall(const Problem& problem)
       n_(problem.n),
       batches_(problem.l),
       a_scale_padding_(a_scale_grid(problem).rows - 1),
-      takes_global_scale_(problem.op == Op::nvfp4 && a_encoding_of(problem) == AEncoding::quantised),
+      takes_global_scale_(takes_global_scale(problem)),
       is_grouped_(is_grouped(problem)) {}
 
 [[gnu::flatten]] bool CommonCall::matches(std::int64_t m, const Arguments& arguments) const {

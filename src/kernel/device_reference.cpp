@@ -5,6 +5,22 @@
 #include "codegen/utility.hpp"
 
 namespace fp4jit {
+namespace {
+
+// In fp32.
+Bytes widened_a(const Operands& operands) {
+  const Problem& problem = operands.problem;
+  Bytes values(bytes_of(DType::fp32, problem.l * problem.m * problem.k));
+  WideRow row;
+  std::int64_t index = 0;
+  for (std::int64_t line = 0; line < problem.l * problem.m; ++line) {
+    widen_a(operands, line / problem.m, line % problem.m, row);
+    for (const double value : row) store_value(DType::fp32, values.data(), index++, static_cast<float>(value));
+  }
+  return values;
+}
+
+}  // namespace
 
 DeviceReference::DeviceReference(Device& device, Compiler& compiler, const Operands& operands,
                                  const Arguments& arguments, Stream stream)
@@ -21,11 +37,14 @@ DeviceReference::DeviceReference(Device& device, Compiler& compiler, const Opera
                 .n = static_cast<int>(problem_.n),
                 .k = static_cast<int>(problem_.k),
                 .alpha = operands.alpha,
-                .tolerance = static_cast<float>(error_factor(problem_.k) * 0x1p-24)};
+                .tolerance = static_cast<float>(error_factor(problem_, operands.spread) * 0x1p-24)};
   // The host quantises A, so that a fault in the device's quantiser cannot hide in both products.
   Buffer a_codes;
   Buffer a_scales;
-  if (a_encoding_of(problem_) == AEncoding::quantised) {
+  if (problem_.op == Op::mxfp4_w4a8) {
+    a_codes = Buffer(device, widened_a(operands));
+    arguments_.a.codes = kernel_pointer(a_codes.data());
+  } else if (a_encoding_of(problem_) == AEncoding::quantised) {
     const Fp4Tensor a = quantised_a(operands);
     a_codes = Buffer(device, a.codes);
     a_scales = Buffer(device, a.scales);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "codegen/conversion.hpp"
 #include "kernel/bind.hpp"
 #include "kernel/kernel.hpp"
 
@@ -17,15 +18,14 @@ static_assert(sizeof(GroupedArguments) == sizeof(KernelArguments) + sizeof(Exper
 
 unsigned char* writable(const void* pointer) { return static_cast<unsigned char*>(const_cast<void*>(pointer)); }
 
-bool converts_a(const Problem& problem, const Routing& routing) {
+// Whether common/given_rows.hip has work, where a program has no other conversion.
+bool converts_given_rows(const Problem& problem, bool weight_on_input) {
   if (problem.grouping == Grouping::moe_down) return false;
-  return a_encoding_of(problem) == AEncoding::quantised || routing.weight_on_input;
+  return a_encoding_of(problem) == AEncoding::quantised || weight_on_input;
 }
 
-void take_a_from(const void* memory, const TakenRows& rows, KernelArguments& bound) {
-  bound.a = writable(memory);
-  bound.a_scale = writable(memory) + rows.scales_offset();
-  bound.a_row_stride = rows.row_bytes();
+std::int64_t rows_of_a(const Problem& problem, std::int64_t m, bool weight_on_input) {
+  return problem.grouping == Grouping::moe_up && !weight_on_input ? m : grouped_rows(problem, m);
 }
 
 void bind_weights(const Problem& problem, const Arguments& arguments, GroupedArguments& bound) {
@@ -85,18 +85,17 @@ Lists carve_lists(const Problem& problem, std::int64_t m, Carver& carver) {
   return lists;
 }
 
-TakenRows taken_rows(const Problem& problem, std::int64_t m, const Target& target, bool weight_on_input) {
-  const bool tokens = problem.grouping == Grouping::moe_up && !weight_on_input;
-  return {taken_dtype(problem, target), tokens ? m : grouped_rows(problem, m), problem.k};
+std::int64_t taken_bytes(const Problem& problem, std::int64_t m, const Target& target, bool weight_on_input) {
+  const bool any = converts_given_rows(problem, weight_on_input) ||
+                   (has_fp8_bound(problem) && (target.features.wgmma || row_conversion(problem, target, false)));
+  return any ? rows_of_a(problem, m, weight_on_input) * room_for_row(problem, target) : 0;
 }
 
 std::size_t carve_alone(const Problem& problem, std::int64_t m, const Target& target, void* workspace,
                         GroupedCall& call) {
   Carver carver(workspace);
   call.lists = carve_lists(problem, m, carver);
-  if (converts_a(problem, call.routing)) {
-    call.taken_a = carver.take(taken_rows(problem, m, target, call.routing.weight_on_input).bytes());
-  }
+  if (const std::int64_t bytes = taken_bytes(problem, m, target, call.routing.weight_on_input)) call.taken_a = carver.take(bytes);
   return carver.used();
 }
 
@@ -107,18 +106,18 @@ void Kernel::launch_grouped(std::int64_t m, const GroupedCall& call, Stream stre
   bind_weights(problem_, arguments, bound);
   bind_lists(problem_, m, program_.rows_per_tile, call, bound.experts);
 
-  const TakenRows a = taken_rows(problem_, m, target, call.routing.weight_on_input);
+  const bool weight_on_input = call.routing.weight_on_input;
+  const std::int64_t rows = rows_of_a(problem_, m, weight_on_input);
+  if (problem_.grouping == Grouping::moe_down) take_a_from(writable(arguments.a), intermediate_rows(problem_, target).with_rows(rows), bound);
+  const TakenRows a = program_.taken.value_or(ordinary_rows(problem_, target)).with_rows(rows);
   std::int64_t converting_groups = 0;
-  if (converts_a(problem_, call.routing)) {
-    bound.experts.given_a = bound.a;
-    bound.experts.given_row_stride = bound.a_row_stride;
-    take_a_from(call.taken_a, a, bound);
-    converting_groups = std::min(ceil_div(a.rows * scales_per_row(problem_, format_of(problem_.op)), kListThreads),
-                                 kConvertingGroupsPerUnit * target.compute_units);
+  if (program_.taken || converts_given_rows(problem_, weight_on_input)) {
+    bound.experts.conversion = take_a_from(call.taken_a, a, bound);
+    const std::int64_t turns = program_.taken ? ceil_div(rows, program_.rows_converted_together) : ceil_div(rows * scales_per_row(problem_, format_of(problem_.op)), kListThreads);
+    converting_groups = std::min(turns, kConvertingGroupsPerUnit * target.compute_units);
   }
-  if (problem_.grouping == Grouping::moe_down) take_a_from(arguments.a, a, bound);
   if (problem_.grouping == Grouping::moe_up) {
-    const TakenRows c{a.dtype, grouped_rows(problem_, m), output_columns(problem_)};
+    const TakenRows c = intermediate_rows(problem_, target).with_rows(grouped_rows(problem_, m));
     bound.c_row_stride = c.row_bytes();
     bound.experts.c_scale = bound.c + c.scales_offset();
   }
@@ -126,6 +125,7 @@ void Kernel::launch_grouped(std::int64_t m, const GroupedCall& call, Stream stre
   const TileCount count = program_.with_row_tiles(program_.sums_tokens ? m : bound.experts.list.length);
   const auto groups_of = [&](const Step& step) -> std::int64_t {
     switch (step.role) {
+      case Role::converting:
       case Role::product: break;
       case Role::listing: return bound.experts.listing_groups + converting_groups;
       case Role::summing: return ceil_div(m * (problem_.n / kSumColumns), kSumThreads);
@@ -133,7 +133,7 @@ void Kernel::launch_grouped(std::int64_t m, const GroupedCall& call, Stream stre
     return step.groups.at(count);
   };
   launch_steps(std::as_bytes(std::span(&bound, 1)),
-               {.data = bound.a, .columns = problem_.k, .rows = a.rows, .count = 1, .row_stride = bound.a_row_stride},
+               {.data = bound.a, .columns = a.row_bytes() / 2, .rows = a.rows, .count = 1, .row_stride = bound.a_row_stride},
                groups_of, stream);
 }
 

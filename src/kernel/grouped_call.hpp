@@ -9,8 +9,8 @@ namespace fp4jit {
 // The listing step's first workgroups write the lists. Each counts all the slots, so more would only repeat that.
 inline constexpr std::int64_t kMostListingGroups = 64;
 
-// What a layer's products take beside their Arguments. The first one's C and the second one's A are TakenRows, with a
-// row for each slot, and so is the second one's C, in 16 bits.
+// What a layer's products take beside their Arguments. The first one's C and the second one's A are
+// intermediate_rows(), with a row for each slot. So has the second one's C, in 16 bits.
 struct Routing {
   bool int64_ids = false;  // the ids of the slots' experts take the place of Arguments::groups
   const void* weights = nullptr;
@@ -62,8 +62,8 @@ class Carver {
 // With room for tiles of any height.
 Lists carve_lists(const Problem& problem, std::int64_t m, Carver& carver);
 
-// A after its conversion, if it has one. Weights on the input give each slot a row.
-TakenRows taken_rows(const Problem& problem, std::int64_t m, const Target& target, bool weight_on_input);
+// What A takes after its conversion, under any variant: 0 if it has none. Weights on the input give each slot a row.
+std::int64_t taken_bytes(const Problem& problem, std::int64_t m, const Target& target, bool weight_on_input);
 
 // For a product that runs alone. Returns the bytes that it takes, and with a workspace gives the call its memory.
 std::size_t carve_alone(const Problem& problem, std::int64_t m, const Target& target, void* workspace,

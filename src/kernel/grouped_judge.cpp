@@ -47,16 +47,17 @@ class GroupedJudge::Rows {
 
   double value(std::int64_t row, std::int64_t column) {
     const std::uint8_t* const values = bytes_at(row * shape_.row_bytes(), shape_.row_bytes());
-    if (shape_.dtype != DType::fp4) return load_value(shape_.dtype, values, column);
-    const std::int64_t count = shape_.scale_row_bytes();
-    const std::uint8_t scale =
+    if (is_unscaled(shape_.dtype)) return load_value(shape_.dtype, values, column);
+    const std::int64_t count = shape_.scale_row_bytes;
+    const std::uint8_t scale = count == 0 ? 127 :
         bytes_at(shape_.scales_offset() + row * count, count)[column / block_size(Format::mxfp4)];
+    if (shape_.dtype == DType::fp8) return double{e4m3_value(values[column])} * e8m0_value(scale);
     return double{kE2m1Values[values[column / 2] >> (column % 2 * 4) & 15]} * e8m0_value(scale);
   }
 
-  // One FP4 code cannot tell, so there its whole block does.
+  // One code cannot tell, so there its whole block does.
   bool is_unwritten(std::int64_t row, std::int64_t column) {
-    const std::int64_t unit = shape_.dtype == DType::fp4 ? block_size(Format::mxfp4) : 1;
+    const std::int64_t unit = is_unscaled(shape_.dtype) ? 1 : block_size(Format::mxfp4);
     const std::uint8_t* const first =
         bytes_at(row * shape_.row_bytes(), shape_.row_bytes()) + bytes_of(shape_.dtype, column / unit * unit);
     return std::all_of(first, first + bytes_of(shape_.dtype, unit), [](auto byte) { return byte == kOutputPoison; });
@@ -82,9 +83,8 @@ GroupedJudge::GroupedJudge(Device& device, const GroupedOperands& operands)
       operands_(operands),
       rows_(rows_with_experts(operands)),
       requantised_(operands.problem.grouping == Grouping::moe_up &&
-                   a_encoding_of(operands.problem) == AEncoding::quantised),
-      output_{requantised_ ? taken_dtype(operands.problem, device.info().target) : operands.problem.out_dtype,
-              grouped_rows(operands.problem, operands.problem.m), output_columns(operands.problem)},
+                   quantises_in_epilogue(operands.problem)),
+      output_((requantised_ ? intermediate_rows(operands.problem, device.info().target) : TakenRows{operands.problem.out_dtype, 1, output_columns(operands.problem)}).with_rows(grouped_rows(operands.problem, operands.problem.m))),
       piece_width_(requantised_ ? block_size(format_of(operands.problem.op)) : kNarrowestPiece) {}
 
 std::optional<std::string> GroupedJudge::check_product(const void* c, bool partial) {

@@ -60,7 +60,7 @@ GroupedWorkload::GroupedWorkload(Device& device, GroupedOperands operands, std::
   arguments_.expert_alpha = upload(operands_.expert_alpha);
   arguments_.alpha = operands_.alpha;
   arguments_.limit = operands_.limit;
-  if (problem.op == Op::nvfp4 && problem.a_dtype != DType::fp4) {
+  if (takes_global_scale(problem)) {
     arguments_.alpha_device = arguments_.a_global_scale_device = upload(std::vector{operands_.inputs.a_global_scale});
     routing_.mid_global = upload(std::vector{operands_.mid_global});
   }
@@ -177,6 +177,7 @@ std::optional<std::string> LayerWorkload::check(Stream stream, double /*least_sh
 
   GroupedOperands down = down_.operands();
   Operands& taken = down.inputs;
+  taken.spread = Spread::outliers;
   device_.download(taken.a.data(), memory.intermediate, taken.a.size());
   if (!taken.a_scale.empty())
     device_.download(taken.a_scale.data(), memory.intermediate + taken.a.size(), taken.a_scale.size());

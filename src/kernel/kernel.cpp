@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "codegen/conversion.hpp"
 #include "codegen/generate.hpp"
 #include "kernel/bind.hpp"
 
@@ -46,13 +47,27 @@ Kernel::Kernel(Device& device, const Problem& problem, const Config& config, std
     if (program_.uses_counters() && !workspace.zeroed) device_->fill(bound.counters, 0, kCounterBytes, stream);
   }
 
+  if (program_.taken) [[unlikely]]
+    convert_a(*program_.taken, bound, stream);
+
   const TmaMatrices a{.data = bound.a,
-                      .columns = problem_.k,
+                      .columns = program_.taken ? program_.taken->row_bytes() / 2 : problem_.k,
                       .rows = m,
                       .count = bound.a_batch_stride == 0 ? 1 : problem_.l,
                       .row_stride = bound.a_row_stride,
                       .stride = bound.a_batch_stride};
   launch_steps(std::as_bytes(std::span(&bound, 1)), a, [&](const Step& step) { return step.groups.at(count); }, stream);
+}
+
+void Kernel::convert_a(const TakenRows& row, KernelArguments& bound, Stream stream) const {
+  const RowsArguments conversion = take_a_from(bound.regions[static_cast<int>(Region::prepared)], row.with_rows(problem_.l * bound.rows), bound);
+  device_->launch({.function = functions_.front(),
+                   .grid_x = converting_groups(bound.rows, program_.rows_converted_together),
+                   .grid_y = static_cast<std::uint32_t>(problem_.l),
+                   .threads = kConvertingThreads,
+                   .dependent = program_.steps.front().dependent,
+                   .arguments = std::as_bytes(std::span(&conversion, 1))},
+                  stream);
 }
 
 void Kernel::launch_alone(std::int64_t m, GroupedCall call, void* workspace, Stream stream) const {

@@ -55,6 +55,9 @@ class Kernel {
  private:
   [[nodiscard, gnu::noinline]] std::size_t grouped_workspace_bytes(std::int64_t m) const;
 
+  // Launches the step that converts A into the workspace, and makes its result the product's A.
+  [[gnu::noinline]] void convert_a(const TakenRows& row, KernelArguments& bound, Stream stream) const;
+
   // A step without workgroups is left out.
   template <typename GroupsOf>
   void launch_steps(std::span<const std::byte> arguments, TmaMatrices a, const GroupsOf& groups_of,

@@ -1,5 +1,6 @@
 #include "kernel/layer.hpp"
 
+#include <algorithm>
 #include <limits>
 
 #include "kernel/checker.hpp"
@@ -42,14 +43,14 @@ void check_routing(const Checker& check, const MoeArguments& arguments) {
   }
 }
 
-void check_global_scales(const Checker& check, Op op, const MoeArguments& arguments) {
+void check_global_scales(const Checker& check, const Problem& up, const MoeArguments& arguments) {
   check.optional_pointer("w13.global", arguments.w13.global, sizeof(float));
   check.optional_pointer("w2.global", arguments.w2.global, sizeof(float));
   for (const auto& [name, scale] : {std::pair{"x_global", arguments.x_global}, {"mid_global", arguments.mid_global}}) {
-    if (op == Op::nvfp4 && scale == nullptr) {
-      check.refuse("{} is null; give the global scale under which nvfp4 quantises, or use the op nvfp4-w4a16", name);
+    if (takes_global_scale(up) && scale == nullptr) {
+      check.refuse("{} is null; give the global scale under which the layer quantises, or use {}", name, up.op == Op::nvfp4 ? "the op nvfp4-w4a16" : "the rule token");
     }
-    if (op != Op::nvfp4 && scale != nullptr) check.refuse("{} counts only for the op nvfp4; leave it null", name);
+    if (!takes_global_scale(up) && scale != nullptr) check.refuse("{} counts only for the op nvfp4 and the rule static; leave it null", name);
     check.optional_pointer(name, scale, sizeof(float));
   }
 }
@@ -60,8 +61,10 @@ LayerMemory carve_layer(const Layer& layer, const Target& target, void* workspac
   const auto& [up, down] = layer;
   Carver carver(workspace);
   LayerMemory memory{.lists = carve_lists(up, up.m, carver)};
-  memory.intermediate = carver.take(taken_rows(down, down.m, target, false).bytes());
-  memory.outputs = carver.take(grouped_rows(down, down.m) * bytes_of(down.out_dtype, down.n));
+  const std::int64_t slots = grouped_rows(down, down.m);
+  memory.intermediate = carver.take(intermediate_rows(down, target).with_rows(slots).bytes());
+  memory.taken_intermediate = carver.take(taken_bytes(down, down.m, target, false));
+  memory.outputs = carver.take(std::max(slots * bytes_of(down.out_dtype, down.n), taken_bytes(up, up.m, target, true)));
   memory.bytes = carver.used();
   return memory;
 }
@@ -94,7 +97,7 @@ void check_arguments(const Layer& layer, const MoeArguments& arguments) {
   check_tokens("x", arguments.x, arguments.x_row_stride);
   check_tokens("y", arguments.y, arguments.y_row_stride);
   check_routing(check, arguments);
-  check_global_scales(check, up.op, arguments);
+  check_global_scales(check, up, arguments);
   check.limit(arguments.limit);
 
   const Arguments w13 = weights_of(arguments.w13, nullptr);
@@ -117,6 +120,7 @@ void launch_layer(const Layer& layer, const Kernel& up, const Kernel& down, cons
   second.arguments.c = memory.outputs;
   second.lists = memory.lists;
   second.lists.tiles = memory.lists.next_tiles;
+  second.taken_a = memory.taken_intermediate;
   second.is_listed = true;
   down.launch_grouped(layer.down.m, second, stream);
 }

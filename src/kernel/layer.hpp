@@ -11,6 +11,7 @@ namespace fp4jit {
 struct LayerMemory {
   Lists lists;
   std::byte* intermediate = nullptr;
+  std::byte* taken_intermediate = nullptr;  // where the second product converts it
   std::byte* outputs = nullptr;
   std::size_t bytes = 0;
 };

@@ -33,7 +33,8 @@ inline OperandStrides resolve_strides(const Problem& problem, std::int64_t m, co
   std::int64_t a_scale_bytes = 0;
   std::int64_t b_scale_bytes = 0;
   if (problem.l > 1) [[unlikely]] {
-    if (a_encoding_of(problem) == AEncoding::packed) {
+    if (problem.a_dtype == DType::fp8) a_scale_bytes = m * fp8_scale_bytes(rule_of(problem), problem.k);
+    if (problem.a_dtype == DType::fp4) {
       a_scale_bytes = scale_bytes(problem.a_scale_layout, m, scales_per_row(problem, a_format_of(problem.op)));
     }
     b_scale_bytes = scale_bytes(problem.b_scale_layout, problem.n, scales_per_row(problem, format_of(problem.op)));

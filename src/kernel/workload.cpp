@@ -58,7 +58,7 @@ std::optional<std::string> check_written(const Operands& operands, const Bytes& 
   if (written.size() < least) {
     return fmt::format("{} of {} outputs were written, not the {} or more expected", written.size(), total, least);
   }
-  return compare(problem, c.data(), reference(operands, written), written).fault;
+  return compare(operands, c.data(), reference(operands, written), written).fault;
 }
 
 }  // namespace
@@ -135,7 +135,7 @@ std::optional<std::string> Workload::check(Stream stream, double least_share) {
   if (state.expected.empty()) {
     state.expected = state.device_reference ? state.device_reference->download() : reference(state.operands);
   }
-  return compare(state.operands.problem, state.c.download().data(), state.expected).fault;
+  return compare(state.operands, state.c.download().data(), state.expected).fault;
 }
 
 }  // namespace fp4jit

@@ -38,7 +38,8 @@ bool is_sampled(const Problem& problem, const Device& device) {
 }
 
 double arithmetic_us(const Problem& problem, const Target& target) {
-  return 2 * multiplications(problem) / (problem.op == Op::mxfp4 ? target.fp4_flops_per_us : target.flops_per_us);
+  const bool fp8 = has_fp8_bound(problem) && (target.features.wgmma || target.features.scaled_fp4_mfma);
+  return 2 * multiplications(problem) / std::max(problem.op == Op::mxfp4 ? target.fp4_flops_per_us : 0, (fp8 ? 2 : 1) * target.flops_per_us);
 }
 
 double fp4_row_bytes(const Problem& problem) {
@@ -51,7 +52,7 @@ double weight_bytes(const Problem& problem) {
 
 double input_bytes(const Problem& problem) {
   const double rows = problem.grouping == Grouping::moe_up ? static_cast<double>(problem.m) : expected_rows(problem);
-  const bool packed = a_encoding_of(problem) == AEncoding::packed;
+  const bool packed = problem.a_dtype == DType::fp4;
   return static_cast<double>(problem.l) * rows *
          (packed ? fp4_row_bytes(problem) : static_cast<double>(bytes_of(problem.a_dtype, problem.k)));
 }
@@ -76,9 +77,9 @@ WorkloadOptions rotation_of(const Problem& problem, const DeviceInfo& device) {
           .max_copies = static_cast<int>(ceil_div(bytes, kSmallestColdWeightBytes))};
 }
 
-GroupedOperands operands_to_time(const Problem& problem, const Device& device, std::uint64_t seed) {
-  GroupedOperands operands = random_grouped_operands(problem, device.info().target, seed);
-  if (!device.info().simulated) draw_other_ids(operands, seed);
+GroupedOperands operands_to_time(const Problem& problem, const Device& device, const WorkloadOptions& options) {
+  GroupedOperands operands = random_grouped_operands(problem, device.info().target, options.seed, options.spread);
+  if (!device.info().simulated) draw_other_ids(operands, options.seed);
   return operands;
 }
 
@@ -110,11 +111,11 @@ bool left_out_workgroups(const sim::Extension& simulator) {
 
 }  // namespace
 
-Rig::Rig(Device& device, Compiler& compiler, const Problem& problem)
+Rig::Rig(Device& device, Compiler& compiler, const Problem& problem, Spread spread)
     : device_(device), samples_(is_sampled(problem, device)), grouped_(is_grouped(problem)), stream_(device) {
-  WorkloadOptions options = rotation_of(problem, device.info());
+  WorkloadOptions options = spread == Spread::ordinary ? rotation_of(problem, device.info()) : WorkloadOptions{.spread = spread};
   if (grouped_ || problem.activation != Activation::none) {
-    workload_ = std::make_unique<GroupedWorkload>(device, operands_to_time(problem, device, options.seed),
+    workload_ = std::make_unique<GroupedWorkload>(device, operands_to_time(problem, device, options),
                                                   options.rotation_bytes, options.max_copies);
     return;
   }
@@ -126,7 +127,7 @@ Rig::Rig(Device& device, const MoeProblem& layer)
     : device_(device), samples_(is_sampled(products_of(layer).up, device)), grouped_(true), stream_(device) {
   const auto [up, down] = products_of(layer);
   const WorkloadOptions options = rotation_of(up, device.info());
-  workload_ = std::make_unique<LayerWorkload>(device, operands_to_time(up, device, options.seed),
+  workload_ = std::make_unique<LayerWorkload>(device, operands_to_time(up, device, options),
                                               random_grouped_operands(down, device.info().target, options.seed + 1),
                                               options.rotation_bytes, options.max_copies);
 }

@@ -33,8 +33,8 @@ struct TimingEffort {
 // Random operands for one problem, with a private stream.
 class Rig {
  public:
-  // For a valid problem with M > 0. The device and the compiler must outlive the rig.
-  Rig(Device& device, Compiler& compiler, const Problem& problem);
+  // For a valid problem with M > 0. The device and the compiler must outlive the rig. Only ordinary data is for timing.
+  Rig(Device& device, Compiler& compiler, const Problem& problem, Spread spread = Spread::ordinary);
   Rig(Device& device, const MoeProblem& layer);
 
   [[nodiscard]] Stream stream() const { return stream_.get(); }

@@ -63,7 +63,7 @@ TEST_CASE("A call and a plan give the reference's product") {
   CHECK_THAT(refusal(fp4jit_plan_run(plan, problem.m + 1, &arguments, nullptr)), Contains("largest M"));
 
   for (const DeviceBytes* c : {&by_call, &by_plan}) {
-    CHECK(compare(problem, c->download().data(), reference(operands)).fault.value_or("right") == "right");
+    CHECK(compare(operands, c->download().data(), reference(operands)).fault.value_or("right") == "right");
   }
   fp4jit_plan_destroy(plan);
 }
@@ -87,7 +87,7 @@ TEST_CASE("Structs of release 0.1's sizes work, whatever lies behind them") {
   cut_to(wanted, 96);
   cut_to(arguments, 176);
   succeeds(fp4jit_gemm(handle.get(), &wanted, &arguments, nullptr));
-  CHECK(compare(problem, c.download().data(), reference(operands)).fault.value_or("right") == "right");
+  CHECK(compare(operands, c.download().data(), reference(operands)).fault.value_or("right") == "right");
 
   std::array<Bytes, 2> codes{Bytes(32, 0x21), Bytes(32)};
   codes[0][0] = 0x43;

@@ -174,7 +174,7 @@ TEST_CASE("run multiplies .npy files") {
   REQUIRE(c.type == npy_type_of(problem.out_dtype));
   REQUIRE(c.shape ==
           (problem.l == 1 ? std::vector{problem.m, problem.n} : std::vector{problem.l, problem.m, problem.n}));
-  CHECK(compare(problem, c.data.data(), reference(operands)).fault.value_or("").empty());
+  CHECK(compare(operands, c.data.data(), reference(operands)).fault.value_or("").empty());
 }
 
 TEST_CASE("run applies an activation and its limit, and refuses a grouping") {

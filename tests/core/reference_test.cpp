@@ -39,7 +39,7 @@ TEST_CASE("The reference matches every golden product", "[reference][golden]") {
         wrong += !(std::abs(want[i].value - golden.exact[i]) <= 0x1p-23 * want[i].magnitude);
       }
       CHECK(wrong == 0);
-      CHECK_THAT(compare(golden.operands.problem, golden.c.data(), want).fault.value_or(""), Catch::Equals(""));
+      CHECK_THAT(compare(golden.operands, golden.c.data(), want).fault.value_or(""), Catch::Equals(""));
     }
   }
 }
@@ -70,7 +70,7 @@ TEST_CASE("A comparison names wrong and unwritten outputs", "[reference]") {
   Bytes c(8, kOutputPoison);
   for (int i = 0; i < 3; ++i) store_value(DType::fp16, c.data(), i, 1);
   const std::vector<Expected> want{{1, 1}, {1, 1}, {2, 2}, {NAN, NAN}};
-  CHECK_THAT(compare(problem, c.data(), want).fault.value_or(""),
+  CHECK_THAT(compare({.problem = problem}, c.data(), want).fault.value_or(""),
              Contains("2 of 4") && Contains("C[0,1,0] is 1, not 2") && Contains("C[0,1,1] is unwritten"));
 }
 

@@ -43,7 +43,7 @@ TEST_CASE_METHOD(Fixture, "an untuned problem runs through the public classes al
               {.a = memory[0].data(), .b = memory[1].data(), .b_scale = memory[2].data(), .c = memory[3].data()});
   handle.synchronize();
   memory[3].download(result.data(), result.size());
-  CHECK(compare(operands.problem, result.data(), reference(operands)).fault.value_or("") == kNoFault);
+  CHECK(compare(operands, result.data(), reference(operands)).fault.value_or("") == kNoFault);
   CHECK_THROWS_WITH(memory[3].upload(result.data(), result.size() + 1), Contains("exceeds"));
 }
 

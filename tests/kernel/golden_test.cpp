@@ -40,7 +40,7 @@ void check_golden_products(std::string_view kind) {
     CAPTURE(golden.name, handle().explain(problem).config);
     const Bytes c = multiply(golden.padded);
     CHECK(count_beyond_tolerance(problem.out_dtype, c, golden.c, golden.tolerance) == 0);
-    CHECK_THAT(compare(problem, c.data(), reference(golden.operands)).fault.value_or(""), Catch::Equals(""));
+    CHECK_THAT(compare(golden.operands, c.data(), reference(golden.operands)).fault.value_or(""), Catch::Equals(""));
   }
 }
 

@@ -128,10 +128,10 @@ Bytes Run::execute() {
 std::optional<std::string> Run::judge(const Bytes& c) const {
   const Problem& problem = spec_.problem;
   const std::vector<Expected> want = parallel_reference(operands_);
-  const Comparison comparison = compare(problem, c.data(), want);
+  const Comparison comparison = compare(operands, c.data(), want);
   if (comparison.fault) return comparison.fault;
   largest_error.factor = std::max(largest_error.factor, comparison.largest_factor);
-  largest_error.share = std::max(largest_error.share, comparison.largest_factor / error_factor(problem.k));
+  largest_error.share = std::max(largest_error.share, comparison.largest_factor / error_factor(problem, operands.spread));
   if (spec_.tolerance == 0) return std::nullopt;
 
   Bytes rounded(c.size());

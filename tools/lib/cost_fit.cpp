@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "codegen/conversion.hpp"
 #include "codegen/nvidia/nvidia_family.hpp"
 #include "codegen/registry.hpp"
 #include "codegen/variants.hpp"
@@ -34,10 +35,12 @@ constexpr double kPriorWeight = 0.1;
 // A contest with its variants' models.
 class Modelled {
  public:
-  explicit Modelled(const Contest& contest) : seen_(oriented(contest.problem, contest.target)) {
+  explicit Modelled(const Contest& contest) : is_grouped_(fp4jit::is_grouped(contest.problem)) {
     for (const auto& [config, us] : contest.us) {
       const auto& family = dynamic_cast<const nvidia::NvidiaFamily&>(*find_family(config.family, contest.target));
-      models_.push_back(family.cost_model({seen_, config, contest.target}));
+      const Problem& seen = seen_.try_emplace(&family, oriented(contest.problem, contest.target, family)).first->second;
+      models_.push_back(family.cost_model({seen, config, contest.target}));
+      conversion_us_.push_back(conversion_us(contest.problem, contest.target, family.folds_scales()));
       us_.push_back(us);
     }
     best_us_ = std::ranges::min(us_);
@@ -46,11 +49,11 @@ class Modelled {
   Modelled& operator=(const Modelled&) = delete;
   ~Modelled() = default;
 
-  [[nodiscard]] bool is_grouped() const { return fp4jit::is_grouped(seen_); }
+  [[nodiscard]] bool is_grouped() const { return is_grouped_; }
 
   [[nodiscard]] std::vector<double> log_errors(const Prices& prices) const {
     std::vector<double> errors(us_.size());
-    for (std::size_t i = 0; i < us_.size(); ++i) errors[i] = std::log(models_[i].us(prices) / us_[i]);
+    for (std::size_t i = 0; i < us_.size(); ++i) errors[i] = std::log(modelled_us(i, prices) / us_[i]);
     return errors;
   }
 
@@ -70,16 +73,21 @@ class Modelled {
   }
 
   [[nodiscard]] double loss(const Prices& prices) const {
-    const auto first = std::ranges::min_element(models_, {}, [&](const auto& model) { return model.us(prices); });
-    return us_[first - models_.begin()] / best_us_;
+    std::size_t first = 0;
+    for (std::size_t i = 1; i < us_.size(); ++i) first = modelled_us(i, prices) < modelled_us(first, prices) ? i : first;
+    return us_[first] / best_us_;
   }
 
  private:
+  [[nodiscard]] double modelled_us(std::size_t variant, const Prices& prices) const { return conversion_us_[variant] + models_[variant].us(prices); }
+
   [[nodiscard]] double weight(std::size_t variant) const {
     return 1 / (1 + (us_[variant] / best_us_ - 1) / kHalfWeightLoss);
   }
 
-  Problem seen_;
+  bool is_grouped_;
+  std::map<const Family*, Problem> seen_;
+  std::vector<double> conversion_us_;
   std::vector<nvidia::CostModel> models_;
   std::vector<double> us_;
   double best_us_ = 0;

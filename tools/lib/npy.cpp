@@ -174,7 +174,8 @@ NpyType npy_type_of(DType dtype) {
     case DType::bf16: return NpyType::uint16;
     case DType::fp16: return NpyType::float16;
     case DType::fp32: return NpyType::float32;
-    case DType::fp4: break;
+    case DType::fp4:
+    case DType::fp8: break;
   }
   return NpyType::uint8;
 }

@@ -15,7 +15,9 @@ std::int64_t fragment_sum_bytes(const Partition& partition) {
 }  // namespace
 
 Partition::Partition(const Variant& variant)
-    : a{.packed = variant.config.separate || a_encoding_of(variant.problem) == AEncoding::packed,
+    : a{.packed = variant.config.separate || variant.problem.a_dtype == DType::fp4,
+ .fp8 = variant.problem.a_dtype == DType::fp8,
+ .fp8_scales = variant.problem.a_dtype == DType::fp8 && is_mxfp8(variant.problem.rule),
         .scale_layout = variant.config.separate ? Layout::aiter : variant.problem.a_scale_layout,
         .scales_per_chunk = 32 / block_size(a_format_of(variant.problem.op)),
         .rows = variant.config.tile_m,
@@ -49,6 +51,7 @@ Conversion conversion_of(const Variant& variant, const Partition& partition) {
     case Op::mxfp4_w4a16:
       return bf16 ? Conversion{25 * b, widened + 8, 4} : Conversion{(25 * b) + (112 * a), widened + 40, 8};
     case Op::nvfp4_w4a16: return {(bf16 ? 54 : 40) * b, widened + 12, 4};
+    case Op::mxfp4_w4a8: return {0, has_row_factors(problem) ? a : 0, 2};
     case Op::nvfp4: break;
   }
   if (partition.a.packed) return {40 * (a + b), widened + 28, 4};

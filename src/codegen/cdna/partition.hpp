@@ -13,17 +13,21 @@ inline constexpr int kSimds = 4;
 // One operand as a kernel loads it.
 struct Side {
   bool packed = true;
+  bool fp8 = false;
+  bool fp8_scales = false;
   Layout scale_layout = Layout::plain;
   int scales_per_chunk = 1;
   int rows = 0;       // per tile
   int fragments = 0;  // per wave
 
+  [[nodiscard]] int pieces_per_chunk() const { return packed ? 1 : fp8 ? 2 : 4; }
   [[nodiscard]] int slab_registers() const {
+    if (fp8) return 9 * fragments;
     if (!packed) return 16 * fragments;
     const bool pairs_rows = scale_layout == Layout::aiter && fragments % 2 == 0;
     return (4 * fragments) + (scales_per_chunk * fragments / (pairs_rows ? 2 : 1));
   }
-  [[nodiscard]] double bytes_per_value() const { return packed ? 0.5 + (scales_per_chunk / 32.0) : 2; }
+  [[nodiscard]] double bytes_per_value() const { return packed ? 0.5 + (scales_per_chunk / 32.0) : fp8 ? 1 : 2; }
 };
 
 struct Partition {
@@ -48,7 +52,7 @@ bool breaks_scale_tiles(const Problem& problem);
 struct Conversion {
   int instructions;
   int registers;
-  int mfmas_per_slot;
+  int mfmas_per_slot;  // one with an FP8 operand takes as long as two
 };
 Conversion conversion_of(const Variant& variant, const Partition& partition);
 

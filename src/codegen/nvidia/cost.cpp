@@ -32,6 +32,7 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
     : variant_(variant),
       engine_(engine),
       geometry_(variant),
+      fp8_(variant.problem.a_dtype == DType::fp8),
       overlap_(variant.config.extra(kOverlapKnob.name)),
       tma_(uses_tma(variant.config) || gathers(variant.config)),
       copied_(is_copied(variant.config)),
@@ -63,7 +64,7 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
 double CostModel::us(const Prices& prices) const {
   if (is_grouped(variant_.problem)) return grouped(prices) / 1000;
   const double jostling =
-      engine_.warpgroup && warps_per_scheduler_ >= 4 && variant_.config.tile_m > 64 ? 1 + prices.four_warps_share : 1;
+      engine_.warpgroup && !fp8_ && warps_per_scheduler_ >= 4 && variant_.config.tile_m > 64 ? 1 + prices.four_warps_share : 1;
   const double main_loop = overlapped(
       {memory(prices), jostling * std::max(issuing(prices), multiplying(prices)), feeding(prices), waiting(prices)});
   return (launching(prices) + preparing(prices) + converting(prices) + main_loop + finishing(prices) +
@@ -78,7 +79,7 @@ double CostModel::stall_factor(const Prices& prices) const {
 // Steps of one warp that the busiest scheduler issues.
 double CostModel::scheduled_turns() const { return tiles_ / resident_ * warps_per_scheduler_ * turns_; }
 
-double CostModel::image_kilobytes() const { return tiles_ * jobs_ * geometry_.planes * 2; }
+double CostModel::image_kilobytes() const { return tiles_ * jobs_ * geometry_.planes * (fp8_ ? 1 : 2); }
 
 double CostModel::job(const Prices& prices) const {
   switch (a_encoding_of(variant_.problem)) {
@@ -138,7 +139,7 @@ double CostModel::memory(const Prices& prices) const {
   const double images = engine_.warpgroup ? image_kilobytes() : 0;
   // Workgroups that share tiles are at different places along K, so all of A must stay in the cache, half of which
   // holds copies of the other half.
-  const double a_bytes = real(problem.l * problem.m * problem.k * 2);
+  const double a_bytes = real(problem.l * problem.m * problem.k * (fp8_ ? 1 : 2));
   const double evicted = sharers_ == 0 ? 0 : std::max(1 - real(target.cache_bytes) / 2 / a_bytes, 0.0);
   const double bytes =
       real(problem.l * problem.n * problem.k) * bytes_per_value * prices.memory_share +
@@ -150,6 +151,11 @@ double CostModel::memory(const Prices& prices) const {
 
 // mma.sync holds up its scheduler for as long as it runs, and wgmma only in part.
 double CostModel::issuing(const Prices& prices) const {
+  if (fp8_) {
+    const double part = prices.fp8_part + prices.fp8_part_wait / warps_per_scheduler_;
+    const double step = prices.fp8_step + token_parts(variant_.config) * part + geometry_.token_groups * prices.fp8_promotion;
+    return scheduled_turns() * step * (1 + prices.fp8_stalls / warps_per_scheduler_);
+  }
   const double tokens = geometry_.token_groups * geometry_.planes;
   const double multiply = engine_.warpgroup ? prices.wgmma_issue * geometry_.planes + tokens * prices.wgmma_overlap
                                             : tokens * prices.mma_tokens;
@@ -161,6 +167,9 @@ double CostModel::issuing(const Prices& prices) const {
 
 double CostModel::multiplying(const Prices& prices) const {
   if (!engine_.warpgroup) return 0;
+  if (fp8_) {
+    return scheduled_turns() * geometry_.token_groups * prices.fp8_tokens * (1 + prices.fp8_gaps_share / warps_per_scheduler_ + prices.fp8_throttled_share * busy_share_);
+  }
   const double gaps = warps_per_scheduler_ == 1 ? prices.lone_wgmma_share : 0;
   return scheduled_turns() * geometry_.row_groups * geometry_.token_groups * geometry_.planes * prices.wgmma_tokens *
          (1 + gaps + prices.throttled_share * busy_share_);

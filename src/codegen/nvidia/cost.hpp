@@ -52,6 +52,7 @@ class CostModel {
   Variant variant_;
   Engine engine_;
   Geometry geometry_;
+  bool fp8_;
   int overlap_;
   bool tma_;
   bool copied_;

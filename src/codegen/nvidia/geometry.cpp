@@ -29,7 +29,7 @@ bool can_exchange(int token_groups, int parts) { return parts <= 8 && token_grou
 // An activation that needs other lanes' sums takes them from shared memory.
 bool can_store_from_registers(const Problem& problem) {
   if (problem.activation == Activation::none) return true;
-  return is_gated(problem.activation) && problem.gate_layout == GateLayout::interleaved && !requantises(problem);
+  return is_gated(problem.activation) && problem.gate_layout == GateLayout::interleaved && (!requantises(problem) || problem.rule == Rule::static_scale);
 }
 
 int planes_of(const Problem& problem) {
@@ -49,15 +49,16 @@ Geometry::Geometry(const Variant& variant)
       planes(planes_of(variant.problem)),
       cluster_size(variant.config.extra(kClusterKnob.name) != 0 ? variant.config.split_k : 1),
       teams(has_teams(variant.config) ? static_cast<int>(variant.problem.topk) : 1),
-      natural_order(uses_tma(variant.config) || gathers(variant.config) || variant.problem.b_layout == Layout::sm90_v1),
+      natural_order(variant.problem.a_dtype != DType::fp8 && (uses_tma(variant.config) || gathers(variant.config) || variant.problem.b_layout == Layout::sm90_v1)),
       exchanges(variant.config.split_k == cluster_size && can_store_from_registers(variant.problem) &&
                 can_exchange(token_groups, cluster_size * variant.config.waves_k)),
-      image_bytes(std::int64_t{planes} * variant.config.tile_m * kStepK * 2),
+      image_bytes(std::int64_t{planes} * variant.config.tile_m * kStepK * (variant.problem.a_dtype == DType::fp8 ? 1 : 2)),
       group_bytes(group_bytes_of(variant.problem)),
-      rings_offset(held_steps * image_bytes) {
+      rings_offset(held_steps * image_bytes),
+ factors_offset(rings_offset + std::int64_t{variant.config.waves()} * variant.config.stages * row_groups * group_bytes) {
   const Config& config = variant.config;
-  const std::int64_t rings = std::int64_t{config.waves()} * config.stages * row_groups * group_bytes;
-  const std::int64_t operands = rings_offset + rings;
+  const int factors = has_row_factors(variant.problem) ? config.waves() * 8 * token_groups : 0;
+  const std::int64_t operands = factors_offset + std::int64_t{sizeof(float)} * factors;
   if (has_teams(config)) {
     sums_offset = operands;
     control_offset = round_up(operands + std::int64_t{sizeof(float)} * config.waves_k * config.tile_n, 128);
@@ -117,7 +118,7 @@ std::optional<std::string> why_geometry_illegal(const Variant& variant) {
 }
 
 bool takes_a_as_it_is(const Problem& problem) {
-  return a_encoding_of(problem) == AEncoding::wide && planes_of(problem) == 1;
+  return problem.a_dtype == DType::fp8 || (a_encoding_of(problem) == AEncoding::wide && planes_of(problem) == 1);
 }
 
 // A last, part-filled turn is shared together with the one before it, so that a tile falls to two workgroups at most.
@@ -163,6 +164,7 @@ void emit_geometry(const Variant& variant, SourceBuilder& source) {
       .constant("kImageBytes", static_cast<int>(geometry.image_bytes))
       .constant("kGroupBytes", geometry.group_bytes)
       .constant("kRingsOffset", static_cast<int>(geometry.rings_offset))
+      .constant("kFactorsOffset", static_cast<int>(geometry.factors_offset))
       .constant("kSumsOffset", static_cast<int>(geometry.sums_offset))
       .constant("kControlOffset", static_cast<int>(geometry.control_offset));
   if (!has_teams(variant.config)) {

@@ -1,6 +1,8 @@
 // The knobs of the NVIDIA families; docs/nvidia.md explains them.
 #pragma once
 
+#include <algorithm>
+
 #include "codegen/family.hpp"
 
 namespace fp4jit::nvidia {
@@ -13,8 +15,10 @@ inline constexpr ExtraKnob kGatherKnob{"gather", 1};
 inline constexpr ExtraKnob kFeedersKnob{"feeders", 1};
 inline constexpr ExtraKnob kStreamKKnob{"streamk", 1024};
 inline constexpr ExtraKnob kTeamsKnob{"teams", 1};
+inline constexpr ExtraKnob kPartsKnob{"parts", 8};
 
 inline bool has_teams(const Config& config) { return config.extra(kTeamsKnob.name) != 0; }
+inline int token_parts(const Config& config) { return std::max(config.extra(kPartsKnob.name), 1); }
 inline bool uses_tma(const Config& config) { return config.extra(kTmaKnob.name) != 0; }
 inline bool gathers(const Config& config) { return config.extra(kGatherKnob.name) != 0; }
 inline bool is_persistent(const Config& config) { return config.extra(kPersistentKnob.name) != 0; }

@@ -30,5 +30,6 @@ class NvidiaFamily : public Family {
 
 const NvidiaFamily& mma_family();
 const NvidiaFamily& wgmma_family();
+const NvidiaFamily& wgmma8_family();
 
 }  // namespace fp4jit::nvidia

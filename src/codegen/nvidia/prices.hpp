@@ -64,6 +64,16 @@ struct Prices {
   double feeder_job = 245;
   double reload = 880;
 
+  // The family wgmma8, on one scheduler
+  double fp8_step = 95;  // a fragment
+  double fp8_part = 8;
+  double fp8_part_wait = 20;
+  double fp8_promotion = 3.5;  // a fragment by 8 tokens
+  double fp8_stalls = 0.5;
+  double fp8_tokens = 9.4;
+  double fp8_gaps_share = 0.3;
+  double fp8_throttled_share = 0.15;
+
   // Adding sums, and storing them
   double cluster = 17.7;
   double cluster_rank = 1.58;

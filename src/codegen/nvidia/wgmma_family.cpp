@@ -1,4 +1,4 @@
-// The rules and variants of kernels_templates/nvidia/wgmma.hip.
+// The rules and variants of kernels_templates/nvidia/wgmma.hip: in 16 bits, and as `wgmma8` in FP8.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -36,7 +36,9 @@ int registers_needed(const Variant& variant) {
   constexpr int kWidenedAndLoop = 32 + 20;
   // The two tiles that such a warp knows at once have been read from memory.
   const int listed = is_grouped(variant.problem) && is_persistent(variant.config) ? 4 : 0;
-  return Geometry(variant).row_groups * (variant.config.tile_m / 2 + kPerRowGroup) + kWidenedAndLoop + listed;
+  const int sums = variant.config.tile_m / 2;
+  if (variant.problem.a_dtype == DType::fp8) return sums + sums / token_parts(variant.config) + kPerRowGroup + kWidenedAndLoop + listed;
+  return Geometry(variant).row_groups * (sums + kPerRowGroup) + kWidenedAndLoop + listed;
 }
 
 // A feeder converts A, or only starts copies, and runs the scheduler where the workgroup takes many tiles.
@@ -108,33 +110,48 @@ std::optional<std::string> why_schedule_illegal(const Variant& variant) {
   return std::nullopt;
 }
 
-// wgmma names every accumulator, so its operand list is spelled out for each tile M.
-void emit_instruction(int tile_m, SourceBuilder& source) {
-  const int count = tile_m / 2;
+std::optional<std::string> why_fp8_illegal(const Config& config) {
+  if (!uses_tma(config) && !gathers(config)) return "it takes A as an earlier step has left it; use tma or gather";
+  if (config.tile_n != 16 * config.waves_n) return "tile N must be 16 rows for each wave along N";
+  if (config.tile_m % (8 * token_parts(config)) != 0) return "each part of tile M must be a multiple of 8";
+  return std::nullopt;
+}
+
+// wgmma names every accumulator, so its operand list is spelled out for each number of tokens.
+void emit_instruction(int tokens, int depth, SourceBuilder& source) {
+  const int count = tokens / 2;
   std::string sums;
   std::string places;
   for (int i = 0; i < count; ++i) {
-    sums += fmt::format("{}\"+f\"(d[{}])", i == 0 ? "" : ", ", i);
+    sums += fmt::format("{}use(d[{}])", i == 0 ? "" : ", ", i);
     places += fmt::format("{}%{}", i == 0 ? "" : ", ", i);
   }
-  source.macro("WGMMA_SHAPE", fmt::format("\"m64n{}k16\"", tile_m))
-      .macro("WGMMA_SUMS(d)", sums)
+  source.macro("WGMMA_SHAPE", fmt::format("\"m64n{}k{}\"", tokens, depth))
+      .macro("WGMMA_SUMS(use, d)", sums)
       .macro("WGMMA_OPERANDS", fmt::format("\"{{{}}}, {{%{}, %{}, %{}, %{}}}, %{}\"", places, count, count + 1,
                                            count + 2, count + 3, count + 4));
 }
 
 class WgmmaFamily final : public NvidiaFamily {
  public:
-  [[nodiscard]] std::string_view name() const override { return "wgmma"; }
+  explicit WgmmaFamily(bool fp8) : fp8_(fp8) {}
+
+  [[nodiscard]] std::string_view name() const override { return fp8_ ? "wgmma8" : "wgmma"; }
+  [[nodiscard]] bool folds_scales() const override { return fp8_; }
   [[nodiscard]] bool serves(const Target& target) const override {
     return target.features.wgmma && target.features.tma;
   }
   [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override {
     static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob,    kFeedersKnob, kTmaKnob,
                                        kGatherKnob,  kPersistentKnob, kStreamKKnob};
-    return kKnobs;
+    static constexpr std::array kFp8Knobs{kClusterKnob, kOverlapKnob, kTmaKnob, kGatherKnob, kPersistentKnob, kStreamKKnob, kPartsKnob};
+    return fp8_ ? kFp8Knobs : kKnobs;
   }
   [[nodiscard]] std::vector<Config> examples() const override {
+    if (fp8_) {
+      return {parse_config("wgmma8:tile=256x128x512,waves=1x8x1,stages=3,overlap=1,parts=4,persistent=1,tma=1"),
+              parse_config("wgmma8:tile=64x64x1024,waves=1x4x2,stages=3,split=2,cluster=1,tma=1")};
+    }
     return {parse_config("wgmma:tile=24x64x768,waves=1x4x2,stages=2,split=2,cluster=1,feeders=1"),
             parse_config("wgmma:tile=128x128x384,waves=1x8x1,stages=2,split=4,quant=separate,overlap=2"),
             parse_config("wgmma:tile=256x128x384,waves=1x8x1,stages=2,overlap=1,persistent=1,tma=1"),
@@ -150,12 +167,13 @@ class WgmmaFamily final : public NvidiaFamily {
     if (config.waves_n % 4 != 0) return "waves along N must be whole warpgroups of 4";
     if (config.waves() + feeder_warps(config) > 32) return "with its feeders it has more than 32 waves";
     if (auto why = why_geometry_illegal(variant)) return why;
+    if (auto why = fp8_ ? why_fp8_illegal(config) : std::nullopt) return why;
     if (auto why = why_feeding_illegal(variant)) return why;
     if (auto why = why_schedule_illegal(variant)) return why;
     if (auto why = why_ring_illegal(variant)) return why;
     const Registers registers = share_registers(variant);
     // The assembler wants one wgmma to fit in the registers that a thread starts with.
-    if (registers.needed > registers.math || config.tile_m / 2 + 32 > registers.at_launch) {
+    if (registers.needed > registers.math || config.tile_m / token_parts(config) / 2 + 32 > registers.at_launch) {
       return "its accumulators would spill; use a smaller tile or fewer waves";
     }
     return std::nullopt;
@@ -184,21 +202,34 @@ class WgmmaFamily final : public NvidiaFamily {
   }
 
   void emit(const Variant& variant, SourceBuilder& source) const override {
+    const Config& config = variant.config;
     const Registers registers = share_registers(variant);
     emit_geometry(variant, source);
-    emit_instruction(variant.config.tile_m, source);
+    emit_instruction(config.tile_m / token_parts(config), fp8_ ? 32 : 16, source);
     source.constant("kFeederWarps", feeder_warps(variant.config))
         .constant("kMathRegisters", registers.math == registers.at_launch ? 0 : registers.math)
         .constant("kPrepareTokens", kPrepareTokens)
         .constant("kFeederRegisters", registers.feeder)
-        .include(variant.config.separate ? "nvidia/prepare.hip" : "nvidia/wgmma.hip");
+        .constant("kParts", token_parts(config))
+        .include(gathers(config) ? "nvidia/feed_gathering.hip" : is_copied(config) ? "nvidia/feed_by_tma.hip" : "nvidia/feed_converting.hip")
+        .include(fp8_ ? "nvidia/fp8_steps.hip" : "nvidia/wgmma_steps.hip")
+        .include("nvidia/wgmma.hip");
+    if (config.separate) source.include("nvidia/prepare.hip");
   }
+
+ private:
+  bool fp8_;
 };
 
 }  // namespace
 
 const NvidiaFamily& wgmma_family() {
-  static const WgmmaFamily family;
+  static const WgmmaFamily family(false);
+  return family;
+}
+
+const NvidiaFamily& wgmma8_family() {
+  static const WgmmaFamily family(true);
   return family;
 }
 

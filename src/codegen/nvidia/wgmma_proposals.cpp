@@ -39,7 +39,7 @@ std::vector<int> tile_heights(const Problem& problem) {
 void add_depths(Config config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
   const std::int64_t turns = ceil_div(ceil_div(ceil_div(problem.k, kStepK), config.split_k), config.waves_k);
   // Beyond this a ring hides no more latency.
-  const std::int64_t longest_ring = std::min(1024 / config.tile_m, kMaxRingSteps);
+  const std::int64_t longest_ring = std::min((problem.a_dtype == DType::fp8 ? 1536 : 1024) / config.tile_m, kMaxRingSteps);
   // The ring of a workgroup that takes many tiles runs on into the next.
   const std::int64_t ring_turns = is_persistent(config) ? std::max<std::int64_t>(turns, 4) : turns;
   const std::int64_t room = target.shared_bytes - (config.separate ? kPrepareSharedBytes : 0);
@@ -85,6 +85,15 @@ void add_feeders(const Config& config, const Problem& problem, const Target& tar
     changed.set_extra(knob.name, 1);
     return changed;
   };
+  if (problem.a_dtype == DType::fp8) {
+    for (const int parts : {1, 2, 3, 4}) {
+      if (parts > 1 && config.tile_m < 48 * parts) continue;
+      Config fed = with(problem.grouping == Grouping::moe_up ? kGatherKnob : kTmaKnob);
+      fed.set_extra(kPartsKnob.name, parts == 1 ? 0 : parts);
+      add_schedules(fed, problem, target, configs);
+    }
+    return;
+  }
   add_depths(config, problem, target, configs);
   if (takes_a_as_it_is(problem)) {
     add_schedules(with(problem.grouping == Grouping::moe_up ? kGatherKnob : kTmaKnob), problem, target, configs);
@@ -92,7 +101,7 @@ void add_feeders(const Config& config, const Problem& problem, const Target& tar
     if (problem.b_layout == Layout::sm90_v1) return;
   }
   add_depths(with(kFeedersKnob), problem, target, configs);
-  if (is_grouped(problem)) return;
+  if (is_converted_beforehand(problem)) return;
   Config separate = config;
   separate.separate = true;
   add_schedules(separate, problem, target, configs);
@@ -104,14 +113,15 @@ std::vector<Config> wgmma_proposals(const Problem& problem, const Target& target
   std::vector<Config> configs;
   if (problem.m < 8 && !is_grouped(problem)) return configs;
   const std::int64_t steps = ceil_div(problem.k, kStepK);
-  Config config{.family = "wgmma", .tile_k = kStepK};
+  const bool fp8 = problem.a_dtype == DType::fp8;
+  Config config{.family = fp8 ? "wgmma8" : "wgmma", .tile_k = kStepK};
   for (const int tile_m : tile_heights(problem)) {
     config.tile_m = tile_m;
     for (const int waves_n : {4, 8, 12, 16}) {
       config.waves_n = waves_n;
       for (const int row_groups : {1, 2}) {
         config.tile_n = 16 * row_groups * waves_n;
-        if (config.tile_n >= 2 * round_up(problem.n, 64)) continue;
+        if (config.tile_n >= 2 * round_up(problem.n, 64) || (fp8 && row_groups > 1)) continue;
         for (const int waves_k : {1, 2, 3, 4}) {
           config.waves_k = waves_k;
           if (config.waves() > 16) continue;

@@ -62,9 +62,10 @@ typedef struct fp4jit_problem {
   int64_t m, n, k, l;
   const char *a_dtype, *out_dtype;                         // "bf16"
   const char *b_layout, *b_scale_layout, *a_scale_layout;  // "plain"
-  const char* rule;                                        // "even"
+  const char* rule;                                        // "even", or for "mxfp4-w4a8" "token"
   const char *activation, *gate_layout, *grouping;         // "none", "halves", "none"
   int64_t experts, topk;
+  const char* accumulate;  // "exact"
 } fp4jit_problem;
 
 typedef struct fp4jit_arguments {
@@ -95,7 +96,8 @@ typedef struct fp4jit_moe_problem {
   const char *activation, *gate_layout;       // "silu", "halves"
   const char *w13_layout, *w13_scale_layout;  // "plain"
   const char *w2_layout, *w2_scale_layout;    // likewise
-  const char* rule;                           // "even"
+  const char* rule;                           // "even", or for "mxfp4-w4a8" "token"
+  const char* accumulate;                     // "exact"
 } fp4jit_moe_problem;
 
 typedef struct fp4jit_moe_arguments {
@@ -170,12 +172,12 @@ typedef struct fp4jit_convert_options {
 #define FP4JIT_OPTIONS_INIT {sizeof(fp4jit_options), NULL, NULL, 0, NULL, NULL, 1, \
     FP4JIT_FROM_ENVIRONMENT, FP4JIT_FROM_ENVIRONMENT, FP4JIT_FROM_ENVIRONMENT}
 #define FP4JIT_PROBLEM_INIT {sizeof(fp4jit_problem), NULL, 0, 0, 0, 1, NULL, NULL, NULL, NULL, NULL, NULL, \
-    NULL, NULL, NULL, 0, 0}
+    NULL, NULL, NULL, 0, 0, NULL}
 #define FP4JIT_ARGUMENTS_INIT {sizeof(fp4jit_arguments), NULL, NULL, NULL, NULL, NULL, NULL, NULL, 1, 1, NULL, NULL, \
     FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, \
     NULL, 0, 0, NULL, 0, NULL, NULL}
 #define FP4JIT_MOE_PROBLEM_INIT {sizeof(fp4jit_moe_problem), NULL, 0, 0, 0, 0, 0, NULL, NULL, NULL, \
-    NULL, NULL, NULL, NULL, NULL}
+    NULL, NULL, NULL, NULL, NULL, NULL}
 #define FP4JIT_MOE_ARGUMENTS_INIT {sizeof(fp4jit_moe_arguments), NULL, NULL, NULL, NULL, 0, NULL, 0, NULL, 0, \
     NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 1, 1, 0, \
     FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, FP4JIT_DENSE, \

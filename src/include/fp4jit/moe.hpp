@@ -25,7 +25,8 @@ struct MoeProblem {
   Layout w13_scale_layout = Layout::plain;
   Layout w2_layout = Layout::plain;
   Layout w2_scale_layout = Layout::plain;
-  Rule rule = Rule::even;  // counts only for `mxfp4`, where it serves x and the intermediate
+  Rule rule = Rule::even;  // as in Problem; it serves x and the intermediate
+  Accumulate accumulate = Accumulate::exact;
 
   friend bool operator==(const MoeProblem&, const MoeProblem&) = default;
 };
@@ -63,8 +64,8 @@ struct MoeArguments {
   ExpertWeights w2;   // [experts, hidden, intermediate]
   float limit = std::numeric_limits<float>::infinity();  // as Arguments::limit
 
-  // The op `nvfp4` needs both, and no other takes them: the global scales under which it quantises. It applies them
-  // too.
+  // The op `nvfp4` and Rule::static_scale need both, and nothing else takes them: the global scales under which the
+  // layer quantises. It applies them too.
   const float* x_global = nullptr;
   const float* mid_global = nullptr;
 

@@ -1,4 +1,4 @@
-// Quantising, dequantising and repacking FP4 tensors. docs/formats.md describes the formats and layouts.
+// Quantising, dequantising and repacking FP4 tensors, and quantising to FP8. docs/formats.md describes the formats.
 // Inputs and outputs must not overlap. Every function throws Error for bad input, before it writes anything.
 #pragma once
 
@@ -76,7 +76,24 @@ FP4JIT_API Fp4Shape repack(const Handle& handle, const Fp4Shape& shape, const vo
                            void* new_codes, void* new_scales, const RepackOptions& options = {},
                            Stream stream = nullptr);
 
-// The same, spelled as in Python and the CLI.
+struct Fp8Options {
+  DType dtype = DType::bf16;  // of the values
+  Rule rule = Rule::token;
+  float global_scale = 1.0F;  // Rule::static_scale alone: value = code * global_scale
+  // Optional, for device calls alone: replaces global_scale.
+  const float* global_scale_device = nullptr;
+  std::int64_t row_stride = kDense;  // bytes between rows of values
+};
+
+// Quantises [rows, k] activations as `mxfp4_w4a8` does; k is a multiple of 32. `codes` takes a byte for each value.
+// `scales` takes a float for each row under Rule::token, and a byte for each 32 values as MXFP8; under the static rule
+// it is null. The device form is one launch, compiled for each k, and its pointers and row stride are aligned to 16 bytes.
+FP4JIT_API void quantize_fp8(std::int64_t rows, std::int64_t k, const void* values, void* codes, void* scales,
+                             const Fp8Options& options = {});
+FP4JIT_API void quantize_fp8(const Handle& handle, std::int64_t rows, std::int64_t k, const void* values, void* codes,
+                             void* scales, const Fp8Options& options = {}, Stream stream = nullptr);
+
+// The FP4 calls, spelled as in Python and the CLI.
 using QuantizeOptions = QuantiseOptions;
 using DequantizeOptions = DequantiseOptions;
 inline Fp4Shape quantize(const Fp4Shape& shape, const void* values, void* codes, void* scales,

@@ -31,12 +31,14 @@ class FP4JIT_API Error : public std::runtime_error {
   ErrorCode code_;
 };
 
-// B is FP4 in the named format. A is FP4 too (quantised inside the call if it arrives in 16 bits), except under w4a16.
-enum class Op { mxfp4, mxfp4_w4a16, nvfp4, nvfp4_w4a16 };
+// B is FP4 in the named format. A is FP4 too, or FP8 under w4a8, and is quantised inside the call if it arrives in 16
+// bits. Under w4a16 it stays as it is.
+enum class Op { mxfp4, mxfp4_w4a16, nvfp4, nvfp4_w4a16, mxfp4_w4a8 };
 
 enum class Format { mxfp4, nvfp4 };
 
-enum class DType { bf16, fp16, fp32, fp4 };
+// `fp8` is E4M3.
+enum class DType { bf16, fp16, fp32, fp4, fp8 };
 
 // `blocked` is for scales alone. `native` stands for the fastest layout on an architecture: repacking
 // resolves it and returns the concrete layout, which is what calls take.
@@ -44,8 +46,12 @@ enum class DType { bf16, fp16, fp32, fp4 };
 // `aiter_stacked` is for the scales of experts: one `aiter` shuffle over the rows of all the matrices.
 enum class Layout { plain, aiter, blocked, native, sm90_v1, aiter_stacked };
 
-// How a block's scale is chosen. The first four are for MXFP4, the last two for NVFP4.
-enum class Rule { even, floor, rceil, ceil, modelopt, vllm };
+// How scales are chosen. The first four are for MXFP4, and the next two for NVFP4. FP8 has a scale for each row
+// (`token`), one given scale (`static_scale`, which text spells "static"), or MXFP8's blocks (`rceil` or `floor`).
+enum class Rule { even, floor, rceil, ceil, modelopt, vllm, token, static_scale };
+
+// For the op `mxfp4` alone. `fast` allows FP8 tensor cores, under the looser error bound of `mxfp4_w4a8`.
+enum class Accumulate { exact, fast };
 
 // What becomes of a product's results. With g and u those of a gate row and of its up row:
 //
@@ -78,12 +84,15 @@ struct Problem {
   Layout b_layout = Layout::plain;
   Layout b_scale_layout = Layout::plain;
   Layout a_scale_layout = Layout::plain;  // counts only where A is FP4
-  Rule rule = Rule::even;                 // counts only where `mxfp4` quantises A; `nvfp4` follows Rule::vllm
+  // How `mxfp4` quantises A; `nvfp4` follows Rule::vllm. For `mxfp4_w4a8` the default stands for Rule::token, and the
+  // rule also tells which scales an FP8 A has.
+  Rule rule = Rule::even;
   Activation activation = Activation::none;
   GateLayout gate_layout = GateLayout::halves;  // counts only where the activation is gated
   Grouping grouping = Grouping::none;
   std::int64_t experts = 0;  // only with a grouping
   std::int64_t topk = 0;     // only in the products of Handle::moe
+  Accumulate accumulate = Accumulate::exact;
 
   friend bool operator==(const Problem&, const Problem&) = default;
 };
@@ -104,7 +113,7 @@ struct Strides {
 // One call's device pointers and scalars.
 struct Arguments {
   const void* a = nullptr;
-  const void* a_scale = nullptr;  // only where A is FP4
+  const void* a_scale = nullptr;  // only where A is FP4, or FP8 under any rule but the static one
   const void* b = nullptr;
   const void* b_scale = nullptr;
   void* c = nullptr;
@@ -114,7 +123,8 @@ struct Arguments {
   float alpha = 1.0F;
   const float* alpha_device = nullptr;  // optional: multiplies alpha
 
-  // Only where `nvfp4` quantises A: its global scale g, with A = code * scale * g. Put g in alpha too.
+  // Only where A is quantised by `nvfp4` or under Rule::static_scale: its global scale g, with A = code * scale * g.
+  // Put g in alpha too.
   float a_global_scale = 1.0F;
   const float* a_global_scale_device = nullptr;  // optional: replaces a_global_scale
 
