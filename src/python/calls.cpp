@@ -90,15 +90,14 @@ nb::tuple explain(nb::handle a, nb::handle b, const nb::dict& choices) {
   return tuple_of(handle_for(product.first()).explain(product.problem()));
 }
 
-nb::object moe(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule, nb::handle topk_ids,
-               nb::handle topk_weights, nb::handle weight_on_input, nb::handle expert_map, nb::handle out,
-               nb::handle workspace) {
-  MoeLayer layer(x, experts, op, rule);
+nb::object moe(nb::handle x, nb::handle experts, const nb::tuple& choices, nb::handle topk_ids, nb::handle topk_weights,
+               nb::handle weight_on_input, nb::handle expert_map, nb::handle out, nb::handle workspace) {
+  MoeLayer layer(x, experts, choices);
   return layer.run(handle_for(layer.first()), {topk_ids, topk_weights, weight_on_input, expert_map, out, workspace});
 }
 
-void warm_up_moe(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule, nb::handle topk) {
-  const MoeLayer layer(x, experts, op, rule);
+void warm_up_moe(nb::handle x, nb::handle experts, const nb::tuple& choices, nb::handle topk) {
+  const MoeLayer layer(x, experts, choices);
   const MoeProblem problem = layer.problem(topk);
   const Handle& handle = handle_for(layer.first());
   const Stream stream = current_stream(layer.first());
@@ -106,13 +105,13 @@ void warm_up_moe(nb::handle x, nb::handle experts, nb::handle op, nb::handle rul
   handle.warm_up_moe(problem, 1, stream);
 }
 
-nb::tuple explain_moe(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule, nb::handle topk) {
-  const MoeLayer layer(x, experts, op, rule);
+nb::tuple explain_moe(nb::handle x, nb::handle experts, const nb::tuple& choices, nb::handle topk) {
+  const MoeLayer layer(x, experts, choices);
   return tuple_of(handle_for(layer.first()).explain_moe(layer.problem(topk)));
 }
 
-std::size_t moe_workspace_bytes(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule, nb::handle topk) {
-  const MoeLayer layer(x, experts, op, rule);
+std::size_t moe_workspace_bytes(nb::handle x, nb::handle experts, const nb::tuple& choices, nb::handle topk) {
+  const MoeLayer layer(x, experts, choices);
   return handle_for(layer.first()).moe_workspace_bytes(layer.problem(topk));
 }
 
@@ -124,11 +123,11 @@ void bind_products(nb::module_& module) {
   module.def("prepare", prepare, any, any, nb::arg(), nb::arg());
   module.def("warm_up", warm_up, any, any, nb::arg());
   module.def("explain", explain, any, any, nb::arg());
-  module.def("moe", moe, any, any, any, any, any, any, any, any, any, any);
-  module.def("warm_up_moe", warm_up_moe, any, any, any, any, any);
-  module.def("explain_moe", explain_moe, any, any, any, any, any);
+  module.def("moe", moe, any, any, nb::arg(), any, any, any, any, any, any);
+  module.def("warm_up_moe", warm_up_moe, any, any, nb::arg(), any);
+  module.def("explain_moe", explain_moe, any, any, nb::arg(), any);
   module.def("check_activation", [](nb::handle name) { read_layer_activation(name); }, any);
-  module.def("moe_workspace_bytes", moe_workspace_bytes, any, any, any, any, any);
+  module.def("moe_workspace_bytes", moe_workspace_bytes, any, any, nb::arg(), any);
   module.def("check_experts", [](nb::handle experts) { const Experts checked(experts); }, any);
   nb::class_<PreparedPlan>(module, "Plan")
       .def("run", run, any, any, any, any, any, any, any, any)

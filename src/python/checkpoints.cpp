@@ -14,7 +14,8 @@ namespace {
 nb::tuple scheme_for(const Quantisation& quantisation, const std::string& name, const std::string& alias) {
   const Scheme scheme = quantisation.scheme(name, alias);
   const std::string op(scheme.op ? name_of(*scheme.op) : "");
-  return nb::make_tuple(op, std::string(scheme.op == Op::mxfp4 ? name_of(scheme.rule) : ""), scheme.other);
+  const bool has_rule = scheme.op == Op::mxfp4 || scheme.op == Op::mxfp4_w4a8;
+  return nb::make_tuple(op, std::string(has_rule ? name_of(scheme.rule) : ""), scheme.other);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// quantize, dequantize and repack, into tensors that Python has made. Host tensors take the library's host forms.
+// Quantising, dequantising and repacking, into tensors that Python has made. Host tensors take the host forms.
 #include <nanobind/stl/string_view.h>
 
 #include <algorithm>
@@ -9,7 +9,9 @@
 #include "core/names.hpp"
 #include "core/tensors.hpp"
 #include "dispatch/dispatcher.hpp"
-#include "python/fp4_operand.hpp"
+#include "python/extras.hpp"
+#include "python/factors.hpp"
+#include "python/fp8_operand.hpp"
 #include "python/session.hpp"
 
 namespace fp4jit::python {
@@ -69,6 +71,23 @@ void quantise_into(nb::handle x, nb::handle out, nb::handle rule) {
       values, [&] { quantise(to.shape, values.data, to.codes.data, to.scales.data, options); },
       [&](const Handle& handle, Stream stream) {
         quantise(handle, to.shape, values.data, to.codes.data, to.scales.data, options, stream);
+      });
+}
+
+void quantise_into_fp8(nb::handle x, nb::handle out) {
+  const Tensor values = read_tensor(x, "x");
+  const Fp8Operand to = read_fp8(out, kOutput, Access::write);
+  require_same_place(to.codes, values);
+  require_shape(to.codes, values.leading(1), values.sizes().back(), "the shape of x");
+  require_contiguous(to.codes);
+  const GlobalScale scale =
+      to.static_scale.is_valid() ? read_global_scale(to.static_scale, "scale", values) : GlobalScale{};
+  const Matrices given = rows_of(values, Leading::rows);
+  const Fp8Options options{value_dtype(values), to.rule, scale.number, data_of<float>(scale.device), given.row_stride};
+  convert(
+      values, [&] { quantize_fp8(given.rows, given.columns, values.data, to.codes.data, to.scales.data, options); },
+      [&](const Handle& handle, Stream stream) {
+        quantize_fp8(handle, given.rows, given.columns, values.data, to.codes.data, to.scales.data, options, stream);
       });
 }
 
@@ -160,6 +179,7 @@ nb::list fp4_shape(nb::handle x) {
 void bind_conversions(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("quantize", quantise_into, any, any, any);
+  module.def("quantize_fp8", quantise_into_fp8, any, any);
   module.def("dequantize", dequantise_into, any, any);
   module.def("repack", repack_into, any, any, any, any);
   module.def("concrete_layouts", concrete_layouts, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());

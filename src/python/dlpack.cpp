@@ -85,6 +85,11 @@ nb::dlpack::dltensor view_by_export(Tensor& tensor, Access access) {
 
 }  // namespace
 
+bool is_of_class(nb::handle object, const char* name, PyObject*& type) {
+  if (type == nullptr) type = nb::getattr(nb::module_::import_("fp4jit._tensors"), name).release().ptr();
+  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type)) != 0;
+}
+
 std::string place_text(Place place) {
   return place.kind == Place::host ? "cpu"
                                    : fmt::format("{}:{}", place.kind == Place::cuda ? "cuda" : "hip", place.ordinal);
@@ -158,7 +163,9 @@ DType value_dtype(const Tensor& tensor) {
   if (tensor.dtype == dtype_of(Code::Bfloat, 16) || tensor.dtype == dtype_of(Code::UInt, 16)) return DType::bf16;
   if (tensor.dtype == dtype_of(Code::Float, 16)) return DType::fp16;
   if (is_fp32(tensor)) return DType::fp32;
-  wrong_dtype(tensor, "bfloat16 (or its bits as uint16), float16 or float32; packed FP4 goes in an Fp4Tensor");
+  wrong_dtype(
+      tensor,
+      "bfloat16 (or its bits as uint16), float16 or float32; packed FP4 goes in an Fp4Tensor, and FP8 in an Fp8Tensor");
 }
 
 bool is_int64_or_else_int32(const Tensor& tensor) {
@@ -173,6 +180,12 @@ void require_int32(const Tensor& tensor) {
 
 void require_fp32(const Tensor& tensor) {
   if (!is_fp32(tensor)) wrong_dtype(tensor, "float32");
+}
+
+void require_fp8(const Tensor& tensor) {
+  if (tensor.dtype != kByte && tensor.dtype != dtype_of(Code::Float8_E4M3FN, 8)) {
+    wrong_dtype(tensor, "uint8 or float8_e4m3fn");
+  }
 }
 
 void require_codes(const Tensor& tensor) {

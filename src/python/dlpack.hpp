@@ -21,6 +21,9 @@ namespace nb = nanobind;
 // For an attribute that every call reads, since a look-up by C string would make a new string each time.
 inline nb::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
 
+// For a class of fp4jit._tensors, which the first call leaves in `type`.
+bool is_of_class(nb::handle object, const char* name, PyObject*& type);
+
 struct Place {
   enum Kind { host, cuda, hip } kind = host;
   int ordinal = 0;
@@ -79,6 +82,7 @@ DType value_dtype(const Tensor& tensor);
 bool is_int64_or_else_int32(const Tensor& tensor);
 void require_int32(const Tensor& tensor);
 void require_fp32(const Tensor& tensor);
+void require_fp8(const Tensor& tensor);
 void require_codes(const Tensor& tensor);
 void require_scales(const Tensor& tensor, Format format);
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/error.hpp"
+#include "core/names.hpp"
 #include "core/problem.hpp"
 
 namespace fp4jit::python {
@@ -22,6 +23,11 @@ std::int64_t read_whole_number(nb::handle number, std::string_view argument) {
     wrong_type(fmt::format("{} is a {}; expected a whole number", argument, nb::inst_name(number).c_str()));
   }
   return value;
+}
+
+void require_followed(Op op, Rule rule) {
+  if (op != Op::mxfp4_w4a8 || is_for_fp8(rule)) return;
+  reject("rule is {}; expected token, static, rceil or floor for the op {}", name_of(rule), name_of(op));
 }
 
 float read_limit(nb::handle limit, const char* argument, Activation activation) {

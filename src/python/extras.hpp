@@ -10,6 +10,9 @@ namespace fp4jit::python {
 float read_number(nb::handle number, const char* argument);
 std::int64_t read_whole_number(nb::handle number, std::string_view argument);
 
+// For a rule that the caller has named. The library would take `even` for the default of `mxfp4-w4a8`.
+void require_followed(Op op, Rule rule);
+
 // Infinite for None.
 float read_limit(nb::handle limit, const char* argument, Activation activation);
 

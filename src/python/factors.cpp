@@ -1,6 +1,9 @@
 #include "python/factors.hpp"
 
+#include <cmath>
+
 #include "base/error.hpp"
+#include "core/names.hpp"
 #include "core/problem.hpp"
 #include "python/extras.hpp"
 
@@ -37,37 +40,60 @@ void read_alpha(nb::handle alpha, const Problem& problem, const Tensor& first, F
   }
 }
 
-void read_a_global_scale(nb::handle scale, const Problem& problem, const Tensor& first, Factors& factors) {
-  const bool counts = problem.op == Op::nvfp4 && a_encoding_of(problem) == AEncoding::quantised;
-  if (scale.is_none()) {
-    if (!counts) return;
-    // No default would do: under 1, values near 1e-3 become zeros and those above 2688 are clipped.
+// No default would do: under 1, nvfp4 makes zeros of values near 1e-3 and clips those above 2688.
+[[noreturn]] void refuse_missing_scale(const Problem& problem) {
+  if (problem.op == Op::nvfp4) {
     reject(
         "a_global_scale is None; expected the largest magnitude of a / 2688, under which the op nvfp4 quantises it. "
         "The op nvfp4-w4a16 takes a as it is");
   }
-  if (Tensor tensor = counts ? tensor_of(scale, "a_global_scale", first) : Tensor{}) {
-    if (element_count(tensor.sizes()) != 1) require_shape(tensor, {1}, "one value for all of a");
-    if (tensor.place.kind != Place::host) {
-      factors.a_global_scale_device = std::move(tensor);
-      return;
-    }
-    factors.a_global_scale = *data_of<float>(tensor);  // waits for nothing, and lets the value be checked
-  } else {
-    factors.a_global_scale = read_number(scale, "a_global_scale");
+  reject("a_global_scale is None; expected the largest magnitude of a / 448, under which the rule static quantises it");
+}
+
+GlobalScale read_a_global_scale(nb::handle scale, const Problem& problem, const Tensor& first) {
+  if (takes_global_scale(problem)) {
+    if (scale.is_none()) refuse_missing_scale(problem);
+    return read_global_scale(scale, "a_global_scale", first);
   }
-  if (!factors.alpha_is_whole) factors.alpha *= factors.a_global_scale;
+  if (scale.is_none()) return {};
+  if (problem.a_dtype == DType::fp8)
+    reject("a_global_scale is given; expected None, since an Fp8Tensor has its scales");
+  if (problem.op == Op::mxfp4_w4a8) {
+    reject(
+        "a_global_scale is given; expected None, since the rule {} chooses its own scales. The rule static takes one",
+        name_of(problem.rule));
+  }
+  return {.number = read_number(scale, "a_global_scale")};
 }
 
 }  // namespace
 
-Factors read_factors(nb::handle alpha, nb::handle a_global_scale, const Problem& problem, const Tensor& first) {
+GlobalScale read_global_scale(nb::handle scale, const char* name, const Tensor& first) {
+  Tensor tensor = tensor_of(scale, name, first);
+  if (tensor && element_count(tensor.sizes()) != 1) require_shape(tensor, {1}, "one value for all of a");
+  if (tensor && tensor.place.kind != Place::host) return {.device = std::move(tensor)};
+  // Reading a host tensor waits for nothing, and lets the value be checked.
+  return {.number = tensor ? *data_of<float>(tensor) : read_number(scale, name)};
+}
+
+Factors read_factors(nb::handle alpha, nb::handle a_global_scale, nb::handle static_scale, const Problem& problem,
+                     const Tensor& first) {
   Factors factors;
   read_alpha(alpha, problem, first, factors);
   // The operator wraps a scale that alpha holds already, which saves the launch that would multiply two tensors.
   factors.alpha_is_whole = PyTuple_CheckExact(a_global_scale.ptr()) != 0 && nb::len(a_global_scale) == 1;
-  read_a_global_scale(factors.alpha_is_whole ? PyTuple_GetItem(a_global_scale.ptr(), 0) : a_global_scale, problem,
-                      first, factors);
+  GlobalScale scale = read_a_global_scale(
+      factors.alpha_is_whole ? PyTuple_GetItem(a_global_scale.ptr(), 0) : a_global_scale, problem, first);
+  if (static_scale.is_valid()) {
+    scale = read_global_scale(static_scale, "a.scales", first);
+    if (!std::isnormal(scale.number) || scale.number < 0) {
+      reject("a.scales is {}; expected a positive normal fp32 number under the rule static", scale.number);
+    }
+  } else {
+    factors.a_global_scale = scale.number;
+  }
+  if (!factors.alpha_is_whole) factors.alpha *= scale.number;
+  factors.a_global_scale_device = std::move(scale.device);
   return factors;
 }
 

@@ -60,8 +60,7 @@ void measure_shuffled_scales(Fp4Operand& operand) {
 
 bool is_fp4_tensor(nb::handle object) {
   static PyObject* type = nullptr;
-  if (type == nullptr) type = nb::getattr(nb::module_::import_("fp4jit._tensors"), "Fp4Tensor").release().ptr();
-  return PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type)) != 0;
+  return is_of_class(object, "Fp4Tensor", type);
 }
 
 Fp4Operand read_fp4(nb::handle object, const Fp4Names& names, Access access) {

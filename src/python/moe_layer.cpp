@@ -19,8 +19,7 @@ struct Fields {
 
 void require_experts(nb::handle object) {
   static PyObject* type = nullptr;
-  if (type == nullptr) type = nb::getattr(nb::module_::import_("fp4jit._tensors"), "Experts").release().ptr();
-  if (PyObject_TypeCheck(object.ptr(), reinterpret_cast<PyTypeObject*>(type)) != 0) return;
+  if (is_of_class(object, "Experts", type)) return;
   wrong_type(fmt::format("experts is a {}; expected an fp4jit.Experts(w13, w2)", nb::inst_name(object).c_str()));
 }
 
@@ -41,8 +40,6 @@ void read_terms(nb::handle bias, const char* bias_name, nb::handle global, const
 
 Tensor read_input_scale(nb::handle object, const char* name, const Fp4Operand& weights) {
   if (object.is_none()) return {};
-  if (weights.shape.format != Format::nvfp4)
-    reject("{} is given; expected None, since mxfp4 has no global scale", name);
   Tensor scale = read_extra(object, name, weights.codes);
   require_fp32(scale);
   if (element_count(scale.sizes()) != 1) require_shape(scale, {1}, "one value for all experts");
@@ -134,7 +131,7 @@ Experts::Experts(nb::handle object) {
              .w2_scale_layout = down.scale_layout};
 }
 
-MoeLayer::MoeLayer(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule)
+MoeLayer::MoeLayer(nb::handle x, nb::handle experts, const nb::tuple& choices)
     : experts_(experts), problem_(experts_.problem), x_(read_tensor(x, "x")) {
   if (problem_.dtype = value_dtype(x_); problem_.dtype == DType::fp32) {
     wrong_type("x has dtype float32; expected bfloat16 or float16");
@@ -142,8 +139,17 @@ MoeLayer::MoeLayer(nb::handle x, nb::handle experts, nb::handle op, nb::handle r
   require_same_place(experts_.w13.weights.codes, x_);
   require_shape(x_, x_.leading(1), problem_.hidden, "to match the H of the experts");
   problem_.tokens = element_count(x_.leading(1));
-  choose_op(op, rule);
+  choose_op(choices[0], choices[1]);
+  if (!choices[2].is_none()) problem_.accumulate = read_name<Accumulate>(choices[2], "", "accumulate");
+  // A checkpoint's input scales may come along with weights that run under nvfp4-w4a16.
+  if ((experts_.x_global || experts_.mid_global) && !takes_input_scales() && problem_.op != Op::nvfp4_w4a16) {
+    reject(
+        "{} is given; expected None, since mxfp4 has no global scale but under the op mxfp4-w4a8 with the rule static",
+        experts_.x_global ? "x_global" : "mid_global");
+  }
 }
+
+bool MoeLayer::takes_input_scales() const { return takes_global_scale({.op = problem_.op, .rule = problem_.rule}); }
 
 void MoeLayer::choose_op(nb::handle op, nb::handle rule) {
   const Format format = format_of(problem_.op);
@@ -154,10 +160,11 @@ void MoeLayer::choose_op(nb::handle op, nb::handle rule) {
   }
   if (rule.is_none()) return;
   const auto given = read_name<Rule>(rule, "", "rule");
-  if (problem_.op == Op::mxfp4) {
+  require_followed(problem_.op, given);
+  if (problem_.op == Op::mxfp4 || problem_.op == Op::mxfp4_w4a8) {
     problem_.rule = given;
   } else if (problem_.op != Op::nvfp4 || given != Rule::vllm) {
-    reject("rule is {}; expected None, since it counts only for the op mxfp4", name_of(given));
+    reject("rule is {}; expected None, since it counts only for the op mxfp4 and for mxfp4-w4a8", name_of(given));
   }
 }
 
@@ -212,16 +219,17 @@ void MoeLayer::set_pointers(MoeArguments& call) const {
   call.workspace = workspace_.data;
   point_to(experts_.w13, call.w13);
   point_to(experts_.w2, call.w2);
-  // A checkpoint's input scales may come along with weights that run under nvfp4-w4a16.
-  if (problem_.op != Op::nvfp4) return;
+  if (!takes_input_scales()) return;
   call.x_global = data_of<float>(experts_.x_global);
   call.mid_global = data_of<float>(experts_.mid_global);
 }
 
 nb::object MoeLayer::run(const Handle& handle, const MoeExtras& extras) {
-  if (problem_.op == Op::nvfp4 && !(experts_.x_global && experts_.mid_global)) {
-    reject("{} is None; expected the global scale under which the op nvfp4 quantises. The op nvfp4-w4a16 needs none",
-           experts_.x_global ? "mid_global" : "x_global");
+  if (takes_input_scales() && !(experts_.x_global && experts_.mid_global)) {
+    const bool is_nvfp4 = problem_.op == Op::nvfp4;
+    reject("{} is None; expected the global scale under which the {} quantises. The {} needs none",
+           experts_.x_global ? "mid_global" : "x_global", is_nvfp4 ? "op nvfp4" : "rule static",
+           is_nvfp4 ? "op nvfp4-w4a16" : "rule token");
   }
   read_routing(extras);
   validate(problem_);

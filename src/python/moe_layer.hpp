@@ -39,8 +39,8 @@ struct MoeExtras {
 
 class MoeLayer {
  public:
-  // `op` and `rule` may be None.
-  MoeLayer(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule);
+  // `choices` has the op, the rule and the way to accumulate. Each may be None.
+  MoeLayer(nb::handle x, nb::handle experts, const nb::tuple& choices);
 
   // Checked.
   [[nodiscard]] MoeProblem problem(nb::handle topk) const;
@@ -52,6 +52,7 @@ class MoeLayer {
 
  private:
   void choose_op(nb::handle op, nb::handle rule);
+  [[nodiscard]] bool takes_input_scales() const;
   void read_routing(const MoeExtras& extras);
   void choose_output(nb::handle out);
   void set_pointers(MoeArguments& call) const;

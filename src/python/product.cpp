@@ -10,6 +10,7 @@
 #include "python/enqueue.hpp"
 #include "python/extras.hpp"
 #include "python/factors.hpp"
+#include "python/fp8_operand.hpp"
 
 namespace fp4jit::python {
 namespace {
@@ -80,6 +81,15 @@ void Product::require_leading_axes() const {
   }
 }
 
+void Product::read_fp8_activations(nb::handle a) {
+  Fp8Operand operand = read_fp8(a, {"a", "a.codes", "a.scales"});
+  a_.codes = std::move(operand.codes);
+  a_.scales = std::move(operand.scales);
+  a_static_scale_ = std::move(operand.static_scale);
+  problem_.a_dtype = DType::fp8;
+  problem_.rule = operand.rule;
+}
+
 void Product::read_activations(nb::handle a) {
   const bool packed = is_fp4_tensor(a);
   if (packed) {
@@ -92,6 +102,8 @@ void Product::read_activations(nb::handle a) {
     if (is_grouped(problem_) && a_.shape.scale_layout != Layout::plain) {
       reject("a.scale_layout is {}; expected plain in a grouped product", name_of(a_.shape.scale_layout));
     }
+  } else if (is_fp8_tensor(a)) {
+    read_fp8_activations(a);
   } else {
     a_.codes = read_tensor(a, "a");
     if (problem_.a_dtype = value_dtype(a_.codes); problem_.a_dtype == DType::fp32) {
@@ -116,7 +128,16 @@ void Product::read_activations(nb::handle a) {
 void Product::choose_fields(const GivenFields& choices) {
   const Format format = b_.shape.format;
   problem_.op = format == Format::mxfp4 ? Op::mxfp4 : Op::nvfp4;
+  const auto rule = choices.get(&Problem::rule);
+  if (problem_.a_dtype == DType::fp8) {
+    problem_.op = Op::mxfp4_w4a8;
+    if (rule && rule != problem_.rule) {
+      reject("rule is {}; expected None or {}, the rule of a", name_of(*rule), name_of(problem_.rule));
+    }
+  }
   problem_ = choices.over(problem_);
+  if (rule) require_followed(problem_.op, *rule);
+  problem_.rule = rule_of(problem_);
   if (format_of(problem_.op) != format) {
     reject("b.format is {}; expected {} for the op {}", name_of(format), name_of(format_of(problem_.op)),
            name_of(problem_.op));
@@ -129,8 +150,9 @@ void Product::choose_fields(const GivenFields& choices) {
 }
 
 void Product::choose_output(nb::handle out, std::optional<DType> wanted) {
-  problem_.out_dtype = wanted.value_or(problem_.a_dtype == DType::fp4 ? DType::bf16 : problem_.a_dtype);
-  if (problem_.out_dtype == DType::fp4) reject("out_dtype is fp4; expected bf16, fp16 or fp32");
+  problem_.out_dtype = wanted.value_or(is_unscaled(problem_.a_dtype) ? problem_.a_dtype : DType::bf16);
+  if (!is_unscaled(problem_.out_dtype))
+    reject("out_dtype is {}; expected bf16, fp16 or fp32", name_of(problem_.out_dtype));
   if (out.is_none()) return;
   out_ = read_tensor(out, "out", Access::write);
   problem_.out_dtype = value_dtype(out_);
@@ -189,7 +211,7 @@ nb::object Product::run(const Handle& handle, const Plan* plan, const Extras& ex
   Tensor bias = read_bias(extras.bias);
   Tensor groups = read_groups(extras.groups);
   Tensor workspace = read_extra(extras.workspace, "workspace", first(), Access::write);
-  Factors factors = read_factors(extras.alpha, extras.a_global_scale, problem_, first());
+  Factors factors = read_factors(extras.alpha, extras.a_global_scale, a_static_scale_, problem_, first());
   const Matrices c = rows_of(out_, leading_);
   Arguments call{.bias_dtype = bias_dtype(bias),
                  .alpha = factors.alpha * a_.global_scale * b_.global_scale,
@@ -209,7 +231,7 @@ nb::object Product::run(const Handle& handle, const Plan* plan, const Extras& ex
     call.alpha_device = data_of<float>(factors.alpha_device);
     call.column_alpha = data_of<float>(factors.column_alpha);
     call.expert_alpha = data_of<float>(factors.expert_alpha);
-    call.a_global_scale_device = data_of<float>(factors.a_global_scale_device);
+    if (!a_static_scale_.is_valid()) call.a_global_scale_device = data_of<float>(factors.a_global_scale_device);
     call.groups = data_of<std::int32_t>(groups);
     call.workspace = workspace.data;
   };

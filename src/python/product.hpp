@@ -36,6 +36,7 @@ class Product {
  private:
   void read_weights();
   void read_activations(nb::handle a);
+  void read_fp8_activations(nb::handle a);
   void require_leading_axes() const;
   void choose_fields(const GivenFields& choices);
   void choose_output(nb::handle out, std::optional<DType> wanted);
@@ -46,7 +47,8 @@ class Product {
 
   Problem problem_;
   Fp4Operand b_;
-  Fp4Operand a_;  // 16-bit values are its `codes`, and then it has no scales
+  Fp4Operand a_;               // FP8 or 16-bit values are its `codes` too
+  nb::object a_static_scale_;  // null unless A is FP8 under the static rule
   Leading leading_ = Leading::rows;
   Tensor out_;
 };

@@ -36,9 +36,9 @@ nb::tuple tune_product(nb::handle a, nb::handle b, const nb::dict& choices, cons
   });
 }
 
-nb::tuple tune_moe(nb::handle x, nb::handle experts, nb::handle op, nb::handle rule, nb::handle topk,
-                   const std::string& db, double seconds) {
-  const MoeLayer layer(x, experts, op, rule);
+nb::tuple tune_moe(nb::handle x, nb::handle experts, const nb::tuple& choices, nb::handle topk, const std::string& db,
+                   double seconds) {
+  const MoeLayer layer(x, experts, choices);
   const MoeProblem problem = layer.problem(topk);
   if (problem.tokens == 0) reject("x has no tokens; expected as many as the calls that are to be tuned");
   return tune_on_device_of(layer.first(), db, seconds, [&](const Handle& handle, const TuningOptions& options) {
@@ -51,7 +51,7 @@ nb::tuple tune_moe(nb::handle x, nb::handle experts, nb::handle op, nb::handle r
 void bind_tuning(nb::module_& module) {
   const auto any = nb::arg().none();
   module.def("tune", tune_product, any, any, nb::arg(), nb::arg(), nb::arg());
-  module.def("tune_moe", tune_moe, any, any, any, any, any, nb::arg(), nb::arg());
+  module.def("tune_moe", tune_moe, any, any, nb::arg(), any, nb::arg(), nb::arg());
 }
 
 }  // namespace fp4jit::python

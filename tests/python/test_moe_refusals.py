@@ -92,7 +92,7 @@ WRONG_VALUES = {
     "limit is 0; expected a number above zero": lambda: having(limit=0),
     "rule is rceil; expected None": lambda: moe(op="mxfp4-w4a16", rule="rceil"),
     "the rule vllm is for NVFP4": lambda: moe(rule="vllm"),
-    "accumulate is 'fast'; expected 'exact'": lambda: moe(accumulate="fast"),
+    "accumulate = fast is for the op mxfp4 alone": lambda: moe(op="mxfp4-w4a16", accumulate="fast"),
     r"out has shape \[2, 128\]; expected \[4, 128\]": lambda: moe(out=MEMORY[:2]),
     "out overlaps x; expected memory of its own": lambda: moe(MEMORY, out=MEMORY),
     "out overlaps w2_global; expected": lambda: having(w2_global=INSIDE[:3], out=MEMORY),

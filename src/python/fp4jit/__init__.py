@@ -5,13 +5,14 @@ from ._core import version as __version__
 from ._moe import explain_moe, moe, moe_workspace_bytes, tune_moe, warm_up_moe
 from ._products import Explanation, Plan, Tuned, explain, gemm, grouped_gemm, prepare, tune, warm_up
 from ._settings import configure
-from ._tensors import Experts, Fp4Tensor, dequantize, quantize, repack
+from ._tensors import Experts, Fp4Tensor, Fp8Tensor, dequantize, quantize, quantize_fp8, repack
 
 __all__ = [
     "Error",
     "Experts",
     "Explanation",
     "Fp4Tensor",
+    "Fp8Tensor",
     "Plan",
     "Tuned",
     "__version__",
@@ -25,6 +26,7 @@ __all__ = [
     "moe_workspace_bytes",
     "prepare",
     "quantize",
+    "quantize_fp8",
     "repack",
     "tune",
     "tune_moe",

@@ -6,8 +6,9 @@ Saved programs name them, so a schema changes only by gaining arguments with def
 import torch
 
 from . import _core
+from ._frameworks import Array
 from ._products import choices_of
-from ._tensors import Experts, Fp4Tensor, empty_fp4
+from ._tensors import Experts, Fp4Tensor, Fp8Tensor, empty_fp4, empty_fp8
 
 # torch.library.custom_op would add several Python frames to every call.
 _library = torch.library.Library("fp4jit", "DEF")
@@ -16,7 +17,7 @@ _library.define(
     "Tensor? bias=None, float alpha=1.0, float? a_global_scale=None, str? rule=None, ScalarType? out_dtype=None, "
     "Tensor? a_scales=None, str a_scale_layout='plain', str? activation=None, str? gate_layout=None, "
     "float? limit=None, Tensor? alpha_tensor=None, Tensor? a_global_scale_tensor=None, "
-    "bool alpha_is_whole=False) -> Tensor"
+    "bool alpha_is_whole=False, str? accumulate=None) -> Tensor"
 )
 _library.define(
     "moe(Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor w13, Tensor w13_scales, Tensor w2, Tensor w2_scales, "
@@ -24,12 +25,13 @@ _library.define(
     "str w2_scale_layout='plain', str activation='silu', str gate_layout='halves', float? limit=None, "
     "Tensor? w13_bias=None, Tensor? w2_bias=None, Tensor? w13_global=None, Tensor? w2_global=None, "
     "Tensor? x_global=None, Tensor? mid_global=None, float w13_global_scale=1.0, float w2_global_scale=1.0, "
-    "str? rule=None, Tensor? expert_map=None, bool weight_on_input=False) -> Tensor"
+    "str? rule=None, Tensor? expert_map=None, bool weight_on_input=False, str? accumulate=None) -> Tensor"
 )
 _library.define(
     "quantize(Tensor x, str format='mxfp4', str? rule=None, float global_scale=1.0, str scale_layout='plain') "
     "-> (Tensor, Tensor)"
 )
+_library.define("quantize_fp8(Tensor x, str rule='token', Tensor? scale=None) -> (Tensor, Tensor)")
 _library.define(
     "dequantize(Tensor codes, Tensor scales, str format='mxfp4', str layout='plain', str scale_layout='plain') "
     "-> Tensor"
@@ -71,6 +73,7 @@ def _gemm(
     alpha_tensor: torch.Tensor | None = None,
     a_global_scale_tensor: torch.Tensor | None = None,
     alpha_is_whole: bool = False,
+    accumulate: str | None = None,
 ) -> torch.Tensor:
     if alpha_tensor is not None and alpha != 1:
         raise ValueError(f"alpha is {alpha}; expected 1, since alpha_tensor takes its place")
@@ -78,10 +81,16 @@ def _gemm(
         raise ValueError(f"a_global_scale is {a_global_scale}; expected None, since its tensor takes its place")
     format = _core.format_of(op)
     weights = _weights(b, b_scales, format, b_layout, b_scale_layout)
-    activations = (
-        addressable(a) if a_scales is None else Fp4Tensor(a, a_scales, format=format, scale_layout=a_scale_layout)
-    )
-    choices = choices_of(op, out_dtype, rule, activation, gate_layout)
+    activations: object
+    if a_scales is None:
+        activations = addressable(a)
+    elif op != "mxfp4-w4a8":
+        activations = Fp4Tensor(a, a_scales, format=format, scale_layout=a_scale_layout)
+    elif a_scale_layout == "plain":
+        activations = Fp8Tensor(addressable(a), a_scales.contiguous(), rule=rule or "token")
+    else:
+        raise ValueError(f"a_scale_layout is {a_scale_layout}; expected plain for the scales of an FP8 a")
+    choices = choices_of(op, out_dtype, rule, activation, gate_layout, accumulate)
     factor = alpha if alpha_tensor is None else alpha_tensor.contiguous()
     scale: object = a_global_scale if a_global_scale_tensor is None else a_global_scale_tensor
     if alpha_is_whole:
@@ -139,6 +148,7 @@ def _moe(
     rule: str | None = None,
     expert_map: torch.Tensor | None = None,
     weight_on_input: bool = False,
+    accumulate: str | None = None,
 ) -> torch.Tensor:
     format = _core.format_of(op)
     experts = Experts(
@@ -165,7 +175,7 @@ def _moe(
     )
     ids, weights = topk_ids.contiguous(), topk_weights.contiguous()
     result: torch.Tensor = _core.moe(
-        addressable(x), experts, op, rule, ids, weights, weight_on_input, expert_map, None, None
+        addressable(x), experts, (op, rule, accumulate), ids, weights, weight_on_input, expert_map, None, None
     )
     return result
 
@@ -200,6 +210,26 @@ def _quantize(
     return codes, scales
 
 
+def _empty_fp8(x: torch.Tensor, rule: str, scale: torch.Tensor | None) -> Fp8Tensor:
+    # An operator cannot return its input.
+    return empty_fp8(x, x.shape, rule, None if scale is None else scale.clone())
+
+
+def _traced_quantize_fp8(
+    x: torch.Tensor, rule: str = "token", scale: torch.Tensor | None = None
+) -> tuple[torch.Tensor, Array]:
+    out = _empty_fp8(x, rule, scale)
+    return out.codes, out.scales
+
+
+def _quantize_fp8(
+    x: torch.Tensor, rule: str = "token", scale: torch.Tensor | None = None
+) -> tuple[torch.Tensor, Array]:
+    out = _empty_fp8(x, rule, scale)
+    _core.quantize_fp8(addressable(x), out)
+    return out.codes, out.scales
+
+
 def _traced_dequantize(codes: torch.Tensor, *rest: object) -> torch.Tensor:
     return codes.new_empty((*codes.shape[:-1], 2 * codes.shape[-1]), dtype=torch.bfloat16)
 
@@ -216,6 +246,7 @@ for _name, _real, _traced in (
     ("gemm", _gemm, _traced_gemm),
     ("moe", _moe, _traced_moe),
     ("quantize", _quantize, _traced_quantize),
+    ("quantize_fp8", _quantize_fp8, _traced_quantize_fp8),
     ("dequantize", _dequantize, _traced_dequantize),
 ):
     _library.impl(_name, _real, "CompositeExplicitAutograd")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from . import _core
 from ._frameworks import Array, dtype_name
 from ._settings import Path, absolute
-from ._tensors import Fp4Tensor
+from ._tensors import Fp4Tensor, Fp8Tensor
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,30 @@ class Tuned:
 
 
 def choices_of(
-    op: str | None, out_dtype: object, rule: str | None, activation: str | None, gate_layout: str | None
+    op: str | None,
+    out_dtype: object,
+    rule: str | None,
+    activation: str | None,
+    gate_layout: str | None,
+    accumulate: str | None,
 ) -> dict[str, str | int | None]:
     """The fields of a problem that its operands do not tell, by their names in C++."""
     # Every warm call pays for each entry, so the rare ones are left out where they can be.
     if out_dtype is None and activation is None and gate_layout is None:
-        return {"op": op, "rule": rule}
+        return {"op": op, "rule": rule} if accumulate is None else {"op": op, "rule": rule, "accumulate": accumulate}
     dtype = dtype_name(out_dtype, "out_dtype")
-    return {"op": op, "out_dtype": dtype, "rule": rule, "activation": activation, "gate_layout": gate_layout}
+    return {
+        "op": op,
+        "out_dtype": dtype,
+        "rule": rule,
+        "activation": activation,
+        "gate_layout": gate_layout,
+        "accumulate": accumulate,
+    }
 
 
 def gemm(
-    a: Array | Fp4Tensor,
+    a: Array | Fp4Tensor | Fp8Tensor,
     b: Fp4Tensor,
     *,
     op: str | None = None,
@@ -46,6 +58,7 @@ def gemm(
     rule: str | None = None,
     activation: str | None = None,
     gate_layout: str | None = None,
+    accumulate: str | None = None,
     out: Array = None,
     bias: Array = None,
     alpha: float | Array = 1.0,
@@ -55,18 +68,20 @@ def gemm(
     """alpha * a @ b.T + bias, on the current stream, for a [..., K] and b [N, K], or a [L, M, K] and b [L, N, K].
 
     The op defaults to b's format, under which a 16-bit `a` is quantised inside the call: by `rule` for `mxfp4`, and
-    under `a_global_scale` for `nvfp4`. The ops `mxfp4-w4a16` and `nvfp4-w4a16` take it as it is. Global scales are
-    applied for you. The result has the dtype of `a`, or bf16 for an FP4 `a`.
+    under `a_global_scale` for `nvfp4`. The ops `mxfp4-w4a16` and `nvfp4-w4a16` take it as it is. The op
+    `mxfp4-w4a8` quantises it to FP8 by `rule`: `token` (the default), `rceil`, `floor`, or `static` under
+    `a_global_scale`. It is the op for an FP8 `a`. Global scales are applied for you. The result has the dtype of `a`,
+    or bf16 for an FP4 or FP8 `a`. `accumulate="fast"` lets `mxfp4` use FP8 tensor cores, under a looser error bound.
 
     `a_global_scale` may be an fp32 tensor of one value on the device, and `alpha` one of one value or N. An
     `activation` follows the bias; a gated one makes N/2 columns of b's gate and up rows.
     """
-    choices = choices_of(op, out_dtype, rule, activation, gate_layout)
+    choices = choices_of(op, out_dtype, rule, activation, gate_layout, accumulate)
     return _core.gemm(a, b, choices, out, bias, alpha, a_global_scale, limit, None)
 
 
 def grouped_gemm(
-    a: Array | Fp4Tensor,
+    a: Array | Fp4Tensor | Fp8Tensor,
     b: Fp4Tensor,
     *,
     offsets: Array = None,
@@ -76,6 +91,7 @@ def grouped_gemm(
     rule: str | None = None,
     activation: str | None = None,
     gate_layout: str | None = None,
+    accumulate: str | None = None,
     out: Array = None,
     bias: Array = None,
     alpha: float | Array = 1.0,
@@ -90,7 +106,7 @@ def grouped_gemm(
     """
     if (offsets is None) == (counts is None):
         raise ValueError(f"offsets and counts are both {'None' if counts is None else 'given'}; expected one of them")
-    choices = choices_of(op, out_dtype, rule, activation, gate_layout)
+    choices = choices_of(op, out_dtype, rule, activation, gate_layout, accumulate)
     choices["grouping"], groups = ("offsets", offsets) if counts is None else ("masked", counts)
     return _core.gemm(a, b, choices, out, bias, alpha, a_global_scale, limit, groups)
 
@@ -105,7 +121,7 @@ class Plan:
 
     def __call__(
         self,
-        a: Array | Fp4Tensor,
+        a: Array | Fp4Tensor | Fp8Tensor,
         b: Fp4Tensor,
         *,
         out: Array = None,
@@ -128,7 +144,7 @@ class Plan:
 
 
 def prepare(
-    a: Array | Fp4Tensor,
+    a: Array | Fp4Tensor | Fp8Tensor,
     b: Fp4Tensor,
     *,
     op: str | None = None,
@@ -136,14 +152,15 @@ def prepare(
     rule: str | None = None,
     activation: str | None = None,
     gate_layout: str | None = None,
+    accumulate: str | None = None,
     config: str | None = None,
 ) -> Plan:
     """Compiles and loads the kernel for this product. `config` forces a variant."""
-    return Plan(_core.prepare(a, b, choices_of(op, out_dtype, rule, activation, gate_layout), config or ""))
+    return Plan(_core.prepare(a, b, choices_of(op, out_dtype, rule, activation, gate_layout, accumulate), config or ""))
 
 
 def warm_up(
-    a: Array | Fp4Tensor,
+    a: Array | Fp4Tensor | Fp8Tensor,
     b: Fp4Tensor,
     *,
     op: str | None = None,
@@ -151,13 +168,14 @@ def warm_up(
     rule: str | None = None,
     activation: str | None = None,
     gate_layout: str | None = None,
+    accumulate: str | None = None,
 ) -> None:
     """Makes `gemm` warm for every number of rows up to that of `a`, compiling in parallel."""
-    _core.warm_up(a, b, choices_of(op, out_dtype, rule, activation, gate_layout))
+    _core.warm_up(a, b, choices_of(op, out_dtype, rule, activation, gate_layout, accumulate))
 
 
 def explain(
-    a: Array | Fp4Tensor,
+    a: Array | Fp4Tensor | Fp8Tensor,
     b: Fp4Tensor,
     *,
     op: str | None = None,
@@ -165,13 +183,14 @@ def explain(
     rule: str | None = None,
     activation: str | None = None,
     gate_layout: str | None = None,
+    accumulate: str | None = None,
 ) -> Explanation:
     """Which variant `gemm` would run, and why. Compiles nothing."""
-    return Explanation(*_core.explain(a, b, choices_of(op, out_dtype, rule, activation, gate_layout)))
+    return Explanation(*_core.explain(a, b, choices_of(op, out_dtype, rule, activation, gate_layout, accumulate)))
 
 
 def tune(
-    a: Array | Fp4Tensor,
+    a: Array | Fp4Tensor | Fp8Tensor,
     b: Fp4Tensor,
     *,
     op: str | None = None,
@@ -179,6 +198,7 @@ def tune(
     rule: str | None = None,
     activation: str | None = None,
     gate_layout: str | None = None,
+    accumulate: str | None = None,
     db: Path | None = None,
     seconds: float = 15.0,
 ) -> Tuned:
@@ -187,5 +207,7 @@ def tune(
     `db` becomes the first database. Without it, the winner goes where tuning on a miss would save it.
     """
     return Tuned(
-        *_core.tune(a, b, choices_of(op, out_dtype, rule, activation, gate_layout), absolute(db or ""), seconds)
+        *_core.tune(
+            a, b, choices_of(op, out_dtype, rule, activation, gate_layout, accumulate), absolute(db or ""), seconds
+        )
     )

@@ -1,4 +1,4 @@
-"""FP4 tensors, the experts that two of them make, and conversions to and from them."""
+"""FP4 and FP8 tensors, the experts that two FP4 tensors make, and conversions."""
 
 import math
 from collections.abc import Sequence
@@ -31,6 +31,23 @@ class Fp4Tensor:
 
 
 @dataclass(frozen=True, eq=False)
+class Fp8Tensor:
+    """Activations [..., K] as E4M3 codes of that shape, each of which stands for code * scale. It copies nothing."""
+
+    codes: Array
+    """float8_e4m3fn, or its bits as uint8."""
+    scales: float | Array
+    """Under `token`, fp32 [..., 1] or [...]. Under `static`, a number or one fp32 value. Else E8M0 [..., K/32]."""
+    _: KW_ONLY
+    rule: str = "token"
+    """`token`, `static`, or for MXFP8 `rceil` or `floor`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.codes.shape)
+
+
+@dataclass(frozen=True, eq=False)
 class Experts:
     """The weights of a mixture-of-experts layer: w13 [E, 2I, H], or [E, I, H] under `relu2`, and w2 [E, H, I].
 
@@ -54,7 +71,7 @@ class Experts:
     w2_global: Array = None
     """fp32 factors [E]."""
     x_global: Array = None
-    """One fp32 value: the global scale under which the op `nvfp4` quantises x."""
+    """One fp32 value: the global scale under which the op `nvfp4`, or the rule `static`, quantises x."""
     mid_global: Array = None
     """The same for the intermediate."""
 
@@ -119,6 +136,44 @@ def quantize(
     else:
         _require_agreement(out, format=format, global_scale=global_scale, layout=layout, scale_layout=scale_layout)
     _core.quantize(x, out, rule)
+    return out
+
+
+def empty_fp8(like: Array, shape: Sequence[int], rule: str, scale: float | Array) -> Fp8Tensor:
+    """Sizes may be symbolic, as under torch.compile."""
+    *rows, k = shape
+    block = _core.block_size("mxfp4")
+    if k == 0 or k % block != 0:
+        raise ValueError(f"x has shape {list(shape)}; expected its last size to be a multiple of {block}")
+    if rule not in ("token", "static", "rceil", "floor"):
+        raise ValueError(f"rule is {rule!r}; expected 'token', 'static', 'rceil' or 'floor'")
+    if rule == "static":
+        if scale is None:
+            raise ValueError("scale is None; expected the largest magnitude of x / 448, which the rule static needs")
+    elif scale is not None:
+        raise ValueError(f"scale is given; expected None, since the rule {rule} chooses its own. Use the rule static")
+    else:
+        scale = empty(like, [*rows, 1], "fp32") if rule == "token" else empty(like, [*rows, k // block], "uint8")
+    return Fp8Tensor(empty(like, shape, "uint8"), scale, rule=rule)
+
+
+def quantize_fp8(
+    x: Array, rule: str | None = None, scale: float | Array = None, *, out: Fp8Tensor | None = None
+) -> Fp8Tensor:
+    """Quantises bf16, fp16 or fp32 values [..., K] to FP8, as the op `mxfp4-w4a8` does inside a call.
+
+    The rule is `token` by default. `static` takes `scale`: a number, or an fp32 tensor of one value. `out` brings its
+    own rule and static scale.
+    """
+    if out is None:
+        out = empty_fp8(x, _core.values_shape(x), "token" if rule is None else rule, scale)
+    elif not isinstance(out, Fp8Tensor):
+        raise TypeError(f"out is a {type(out).__name__}; expected an fp4jit.Fp8Tensor")
+    elif rule not in (None, out.rule):
+        raise ValueError(f"out.rule is {out.rule!r}; expected {rule!r}")
+    elif scale is not None:
+        raise ValueError("scale is given; expected None, since out.scales takes its place")
+    _core.quantize_fp8(x, out)
     return out
 
 
