@@ -226,7 +226,8 @@ def test_a_list_names_fast_as_the_program_does(capsys):
     assert capsys.readouterr().out == "op,m,n,k,accumulate\nmxfp4-w4a8,1,16,64,exact\nmxfp4,1,16,64,fast\n"
 
 
-@pytest.mark.parametrize("name", ["cuBLAS FP8"])
+@pytest.mark.usefixtures("simulator_compiler")
+@pytest.mark.parametrize("name", ["cuBLAS FP8", "fp4jit/mxfp4-w4a8", "fp4jit/mxfp4-fast"])
 def test_a_contestant_passes_the_check_under_its_own_rounding_alone(name):
     pytest.importorskip("torch")
     pytest.importorskip("triton")

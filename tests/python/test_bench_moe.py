@@ -124,7 +124,15 @@ def test_skewed_routing_gives_half_of_the_slots_to_a_tenth_of_the_experts(cases,
 
 
 @pytest.mark.usefixtures("simulator_compiler")
-@pytest.mark.parametrize(("model", "op"), [("gpt-oss-tiny", "mxfp4-w4a16"), ("6x3x128x64", "nvfp4-w4a16")])
+@pytest.mark.parametrize(
+    ("model", "op"),
+    [
+        ("gpt-oss-tiny", "mxfp4-w4a16"),
+        ("6x3x128x64", "nvfp4-w4a16"),
+        ("gpt-oss-tiny", "mxfp4-w4a8"),
+        ("6x3x128x64", "mxfp4-fast"),
+    ],
+)
 def test_our_contestant_passes_the_check_and_another_routing_fails_it(cases, monkeypatch, model, op):
     monkeypatch.setitem(moe_suite.SIZES, "gpt-oss-tiny", (4, 2, 128, 64))
     layer = moe_suite.layer_of(model, 3, op)
