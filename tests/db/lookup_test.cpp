@@ -194,3 +194,20 @@ TEST_CASE("a layer's entry serves nearby token counts, and no other experts, pro
   CHECK(origin_with(&Problem::topk, 3) == Origin::heuristic);
   CHECK(choose_config(databases, problem_at(16), card()).origin == Origin::heuristic);
 }
+
+TEST_CASE("an entry for exact sums serves fast ones until they have their own, and never the reverse") {
+  const Problem exact = problem_at(16);
+  Problem fast = exact;
+  fast.accumulate = Accumulate::fast;
+  const Entry for_exact = entry_for(exact, 1);
+  const Entry for_fast = entry_for(fast, 2);
+  const Choice borrowed = choose({database_of({for_exact})}, fast);
+  CHECK(borrowed.config == for_exact.config);
+  CHECK(borrowed.origin == Origin::nearest);
+  CHECK(choose({database_of({for_fast})}, exact).origin == Origin::heuristic);
+
+  const Database both = Database::parse(database_of({for_exact, for_fast}).text(), "f");
+  CHECK(choose({both}, exact).config == for_exact.config);
+  CHECK(choose({both}, fast).config == for_fast.config);
+  CHECK(choose({both}, fast).origin == Origin::exact);
+}

@@ -25,7 +25,7 @@ OrderedJson schema() { return OrderedJson::parse(read_file(schema_file(), kMaxTe
 std::vector<Problem> problem_of_each_op() {
   std::vector<Problem> problems;
   for (const Op op : Names<Op>::all()) {
-    const Problem dense{.op = op, .m = 1, .n = 256, .k = 1024};
+    const Problem dense = canonical({.op = op, .m = 1, .n = 256, .k = 1024});
     problems.push_back(dense);
     for (const Grouping grouping : Names<Grouping>::all()) {
       Problem& problem = problems.emplace_back(dense);
@@ -34,6 +34,9 @@ std::vector<Problem> problem_of_each_op() {
       if (is_grouped(problem)) problem.experts = 8;
       if (is_routed(problem)) problem.topk = 2;
     }
+  }
+  for (std::size_t index = 0, exact = problems.size(); index < exact; ++index) {
+    if (problems[index].op == Op::mxfp4) problems.emplace_back(Problem(problems[index])).accumulate = Accumulate::fast;
   }
   return problems;
 }
@@ -52,7 +55,8 @@ TEST_CASE("the JSON Schema follows the table of fields", "[schema]") {
   OrderedJson& rules = wanted["$defs"]["entry"]["properties"];
   rules["op"]["enum"].clear();
   for (const Problem& problem : problem_of_each_op()) rules["op"]["enum"].push_back(stored_op(problem));
-  rules["op"]["description"] = "A suffix names the grouping, or else says that there is an activation";
+  rules["op"]["description"] =
+      "A suffix names the grouping, or else says that there is an activation. Fast sums add /fast";
   rules["experts"].update({{"minimum", 0}, {"maximum", kMaxExperts}});
   rules["topk"].update({{"minimum", 0}, {"maximum", kMaxTopK}});
   if (environment("FP4JIT_UPDATE_SCHEMA")) write_atomically(schema_file(), wanted.dump(2) + "\n");
@@ -100,15 +104,16 @@ TEST_CASE("the reader knows every spelling in the JSON Schema", "[schema]") {
   }
 }
 
-TEST_CASE("an entry with experts or an activation has an op of its own, which must agree with its fields") {
+TEST_CASE("an entry with experts, an activation or fast sums has an op of its own, which must agree with its fields") {
   for (const Problem& problem : problem_of_each_op()) {
     Json entry = Json::parse(entry_json(entry_for(problem)));
     INFO(entry);
     CHECK(read_entry(entry).key.problem == problem);
     const std::string plain(name_of(problem.op));
-    const bool is_new = is_grouped(problem) || problem.activation != Activation::none;
+    const bool is_new =
+        is_grouped(problem) || problem.activation != Activation::none || problem.accumulate == Accumulate::fast;
     CHECK((entry["op"] != plain) == is_new);
-    CHECK((entry.contains("activation") || entry.contains("grouping")) == is_new);
+    CHECK((entry.contains("activation") || entry.contains("grouping") || entry.contains("accumulate")) == is_new);
     for (const std::string& other : {is_new ? plain : plain + "/activated", plain + "/sparse"}) {
       entry["op"] = other;
       CHECK_THROWS_WITH(read_entry(entry), Catch::Contains("its op is '" + other + "'"));
