@@ -61,6 +61,12 @@ void read_name(const char* name, Enum& field) {
   if (name != nullptr) field = parse_name<Enum>(name);
 }
 
+// The library would take `even` for the default of the op, which is another rule.
+inline void check_named_rule(Op op, const char* rule) {
+  if (op != Op::mxfp4_w4a8 || rule == nullptr || parse_name<Rule>(rule) != Rule::even) return;
+  reject("the rule even is not for FP8; use token, static, rceil or floor, or leave it null");
+}
+
 // Names are string literals, so they end in a null.
 template <typename Enum>
 const char* c_name(Enum value) {

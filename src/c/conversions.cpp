@@ -78,6 +78,20 @@ fp4jit_status fp4jit_quantise(const fp4jit_handle* handle, const void* values, f
   });
 }
 
+fp4jit_status fp4jit_quantize_fp8(const fp4jit_handle* handle, int64_t rows, int64_t k, const void* values, void* codes,
+                                  void* scales, const fp4jit_convert_options* options) {
+  return guarded([&] {
+    const auto given = options_for(Conversion::quantise, options);
+    Fp8Options how{.global_scale = static_cast<float>(given.global_scale),
+                   .global_scale_device = given.global_scale_device,
+                   .row_stride = given.row_stride};
+    read_name(given.dtype, how.dtype);
+    read_name(given.rule, how.rule);
+    if (handle == nullptr) return quantize_fp8(rows, k, values, codes, scales, how);
+    quantize_fp8(*handle, rows, k, values, codes, scales, how, given.stream);
+  });
+}
+
 fp4jit_status fp4jit_dequantise(const fp4jit_handle* handle, const fp4jit_tensor* input, void* values,
                                 const fp4jit_convert_options* options) {
   return guarded([&] {

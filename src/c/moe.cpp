@@ -27,6 +27,7 @@ MoeProblem problem_of(const fp4jit_moe_problem* pointer) {
   read_name(given.w2_scale_layout, problem.w2_scale_layout);
   read_name(given.rule, problem.rule);
   read_name(given.accumulate, problem.accumulate);
+  check_named_rule(problem.op, given.rule);
   return problem;
 }
 

@@ -48,6 +48,7 @@ Problem problem_of(const fp4jit_problem* pointer) {
       read_name(field.of(given), field.of(problem));
     }
   });
+  check_named_rule(problem.op, given.rule);
   return problem;
 }
 

@@ -73,7 +73,8 @@ inline fp4jit_problem in_c(const Problem& problem) {
           .gate_layout = c_name(problem.gate_layout),
           .grouping = c_name(problem.grouping),
           .experts = problem.experts,
-          .topk = problem.topk};
+          .topk = problem.topk,
+          .accumulate = c_name(problem.accumulate)};
 }
 
 }  // namespace fp4jit::test

@@ -54,7 +54,8 @@ fp4jit_moe_problem in_c(const MoeProblem& layer) {
           c_name(layer.w13_scale_layout),
           c_name(layer.w2_layout),
           c_name(layer.w2_scale_layout),
-          c_name(layer.rule)};
+          c_name(layer.rule),
+          c_name(layer.accumulate)};
 }
 
 fp4jit_moe_arguments in_c(const MoeArguments& given) {
@@ -236,7 +237,7 @@ TEST_CASE("A layer without tokens succeeds, and one without a problem does not")
   CHECK_THAT(refusal(fp4jit_moe_workspace_bytes(handle.get(), &problem, nullptr)), Contains("bytes is null"));
   problem.activation = "swish";
   CHECK_THAT(refusal(fp4jit_moe(handle.get(), &problem, &arguments, nullptr)), Contains("swish") && Contains("silu"));
-  problem.struct_size -= 8;
+  problem.struct_size = offsetof(fp4jit_moe_problem, rule);
   CHECK_THAT(refusal(fp4jit_moe(handle.get(), &problem, &arguments, nullptr)), Contains("problem->struct_size"));
 }
 

@@ -249,7 +249,11 @@ FP4JIT_API fp4jit_status fp4jit_dequantise(const fp4jit_handle* handle, const fp
 FP4JIT_API fp4jit_status fp4jit_repack(const fp4jit_handle* handle, const fp4jit_tensor* input, fp4jit_tensor* output,
                                        const fp4jit_convert_options* options);
 
-// The same, spelled as in Python and the CLI.
+// The same for [rows, k] activations and FP8, as quantize_fp8 in fp4jit/tensors.hpp. The rule is "token" by default.
+FP4JIT_API fp4jit_status fp4jit_quantize_fp8(const fp4jit_handle* handle, int64_t rows, int64_t k, const void* values,
+                                             void* codes, void* scales, const fp4jit_convert_options* options);
+
+// The FP4 calls, spelled as in Python and the CLI.
 FP4JIT_API fp4jit_status fp4jit_quantize(const fp4jit_handle* handle, const void* values, fp4jit_tensor* output,
                                          const fp4jit_convert_options* options);
 FP4JIT_API fp4jit_status fp4jit_dequantize(const fp4jit_handle* handle, const fp4jit_tensor* input, void* values,
