@@ -8,11 +8,26 @@
 namespace fp4jit {
 namespace {
 
+Operand fp8_inputs(const Json& spec) {
+  if (member(spec, "symmetric") == false) return {.other = "asymmetric FP8"};
+  const std::string strategy = word_member(spec, "strategy");
+  const Json& group = number_member(spec, "group_size");
+  const bool dynamic = is_set(member(spec, "dynamic"));
+  if (strategy == (dynamic ? "token" : "tensor")) return fp8_under(dynamic ? Rule::token : Rule::static_scale);
+  // The exporter's scale differs from rceil's only where a block's largest value is exact under both.
+  if (dynamic && strategy == "group" && group == 32 && word_member(spec, "scale_dtype") == "torch.uint8") {
+    return fp8_under(Rule::rceil);
+  }
+  const std::string size = group.is_null() ? "" : " of " + excerpt(json_text(group));
+  return {.other = fmt::format("FP8 ({}, by {}{})", dynamic ? "dynamic" : "static", excerpt(strategy), size)};
+}
+
 Operand operand_of(const Json& spec, bool is_input) {
   if (spec.is_null()) return {};
   const bool is_float = word_member(spec, "type") == "float";
   const Json& bits = number_member(spec, "num_bits");
   const std::string name = (is_float ? "FP" : "INT") + excerpt(json_text(bits));
+  if (is_input && is_float && bits == 8) return fp8_inputs(spec);
   if (!is_float || bits != 4) return {.other = name};
   if (member(spec, "symmetric") == false) return {.other = "asymmetric FP4"};
 

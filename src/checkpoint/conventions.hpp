@@ -14,11 +14,14 @@ Quantisation read_compressed_tensors(const Json& config);
 Quantisation read_modelopt(const Json& config);
 Quantisation read_quark(const Json& config);
 
-// How one operand is quantised. With neither member, it is not.
+// How one operand is quantised. With no member, it is not.
 struct Operand {
   std::optional<Format> format;
-  std::string other;  // as in "FP8"
+  std::string other;             // as in "FP8"
+  std::optional<Rule> fp8_rule;  // for FP8 that `mxfp4-w4a8` can take as its activations
 };
+
+inline Operand fp8_under(Rule rule) { return {.other = "FP8", .fp8_rule = rule}; }
 
 Scheme scheme_of(const Operand& weights, const Operand& activations, Rule rule = Rule::even);
 

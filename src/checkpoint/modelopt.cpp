@@ -12,13 +12,14 @@ Scheme scheme_of_algorithm(const Json& recipe) {
   const std::string algorithm = word_member(recipe, "quant_algo");
   if (algorithm.empty()) return {};
   if (algorithm == "w4a8_nvfp4_fp8") return scheme_of({.format = Format::nvfp4}, {.other = "FP8"});
-  if (algorithm == "w4a8_mxfp4_fp8") return scheme_of({.format = Format::mxfp4}, {.other = "FP8"});
-  if (algorithm != "nvfp4" && algorithm != "nvfp4_awq" && algorithm != "w4a16_nvfp4") {
+  const bool is_mx = algorithm == "w4a8_mxfp4_fp8";
+  if (!is_mx && algorithm != "nvfp4" && algorithm != "nvfp4_awq" && algorithm != "w4a16_nvfp4") {
     return {.other = "the algorithm " + excerpt(json_text(member(recipe, "quant_algo")))};
   }
-  if (const Json& group = number_member(recipe, "group_size"); !group.is_null() && group != 16) {
+  if (const Json& group = number_member(recipe, "group_size"); !group.is_null() && group != (is_mx ? 32 : 16)) {
     return {.other = "FP4 weights in groups of " + excerpt(json_text(group))};
   }
+  if (is_mx) return {.op = Op::mxfp4_w4a8, .rule = Rule::static_scale};
   // Some weight-only checkpoints say NVFP4, and differ only in their groups.
   const Json& groups = object_member(recipe, "config_groups");
   const bool inputs_stay = !groups.empty() && std::ranges::all_of(groups, [](const Json& group) {

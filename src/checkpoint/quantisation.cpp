@@ -66,6 +66,7 @@ Scheme scheme_of(const Operand& weights, const Operand& activations, Rule rule) 
   if (weights.format && activations.format == weights.format) {
     return mx ? Scheme{.op = Op::mxfp4, .rule = rule} : Scheme{.op = Op::nvfp4};
   }
+  if (mx && activations.fp8_rule) return {.op = Op::mxfp4_w4a8, .rule = *activations.fp8_rule};
   const auto spell = [](const Operand& operand) -> std::string {
     if (!operand.format) return operand.other.empty() ? "16-bit" : operand.other;
     return operand.format == Format::mxfp4 ? "MXFP4" : "NVFP4";

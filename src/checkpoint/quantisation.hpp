@@ -15,7 +15,7 @@ namespace fp4jit {
 // With neither an op nor `other`, the layer is not quantised.
 struct Scheme {
   std::optional<Op> op;
-  Rule rule = Rule::even;  // counts only under `mxfp4`
+  Rule rule = Rule::even;  // counts only under `mxfp4` and `mxfp4-w4a8`
   std::string other;       // a quantisation that no op follows, as in "FP8 weights"
 
   friend bool operator==(const Scheme&, const Scheme&) = default;

@@ -140,7 +140,7 @@ TEST_CASE("devices lists the simulator as a source of estimates, and the self-te
   CHECK(simulator["arch"] == "gfx950");
   CHECK(simulator["source"] == "estimated");
   const auto checks = cli(Words{"devices", "--self-test", "--json"} + on_device()).json()[0]["self_test"];
-  CHECK(checks.size() >= 4);
+  CHECK(checks.size() >= 6);
   for (const auto& check : checks) CHECK(check["passed"] == true);
 }
 

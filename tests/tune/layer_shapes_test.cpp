@@ -66,6 +66,8 @@ TEST_CASE("a flag that means nothing to a layer is refused") {
       {{{"op", "mxfp4-w4a16"}, {"rule", "floor"}}, "--rule"},
       {{{"op", "nvfp4"}, {"rule", "floor"}}, "vllm"},
       {{{"op", "mxfp4/moe-up"}}, "--grouping"},
+      {{{"op", "mxfp4-w4a8"}, {"rule", "even"}}, "rule even"},
+      {{{"op", "mxfp4-w4a8"}, {"a_dtype", "fp8"}}, "bf16 or fp16"},
       {{{"topk", "17"}}, "topk = 17"},
   }));
   CHECK_THROWS_WITH(layer_with(flags), Contains(cause));
@@ -77,6 +79,11 @@ TEST_CASE("miss logs, databases and tables of trials give back their products un
       {.m = 3, .n = 32, .k = 64},
       {.m = 3, .n = 32, .k = 64, .activation = Activation::gelu, .gate_layout = GateLayout::interleaved16},
       {.m = 9, .n = 32, .k = 64, .b_scale_layout = Layout::aiter_stacked, .grouping = Grouping::masked, .experts = 3},
+      {.m = 3, .n = 32, .k = 64, .accumulate = Accumulate::fast},
+      {.op = Op::mxfp4_w4a8, .m = 3, .n = 32, .k = 64, .a_dtype = DType::fp8, .rule = Rule::static_scale},
+      products_of(
+          {.tokens = 2, .hidden = 64, .intermediate = 32, .experts = 2, .topk = 1, .accumulate = Accumulate::fast})
+          .up,
       down,
       up};
   const DeviceInfo card{.name = "card", .target = target_for("gfx950")};
@@ -122,4 +129,29 @@ TEST_CASE("the suffix of an op gives the grouping, and must agree with the other
       {"mxfp4/moe-up,4,64,64,3,,", "topk = 0"},
   }));
   CHECK_THROWS_WITH(problems_in(header + row), Contains("f:2:") && Contains(cause));
+}
+
+TEST_CASE("the suffix /fast gives the way to accumulate, and a flag overrides it") {
+  const std::string file =
+      "op,m,n,k,experts\nmxfp4/fast,4,32,64,\nmxfp4/offsets/fast,4,32,64,3\nmxfp4/masked,4,32,64,3\n";
+  const auto ops = [&](const Flags& flags) {
+    std::string text;
+    for (const Problem& problem : problems_in(file, flags)) text += stored_op(problem) + " ";
+    return text;
+  };
+  CHECK(ops({}) == "mxfp4/fast mxfp4/offsets/fast mxfp4/masked ");
+  CHECK(ops({{"accumulate", "fast"}}) == "mxfp4/fast mxfp4/offsets/fast mxfp4/masked/fast ");
+  CHECK(ops({{"accumulate", "exact"}}) == "mxfp4 mxfp4/offsets mxfp4/masked ");
+  CHECK(layer_with({{"accumulate", "fast"}}).accumulate == Accumulate::fast);
+  CHECK_THROWS_WITH(problems_in("op,m,n,k,accumulate\nmxfp4/fast,4,32,64,exact\n"), Contains("its op is 'mxfp4/fast'"));
+  CHECK_THROWS_WITH(problems_in("op,m,n,k\nnvfp4/fast,4,32,64\n"), Contains("unknown op 'nvfp4/fast'"));
+}
+
+TEST_CASE("a file's rule even is refused for FP8, unless it was given for another op") {
+  const std::string header = "op,m,n,k,rule\n";
+  const Flags fp8{{"op", "mxfp4-w4a8"}};
+  CHECK(problems_in(header + "mxfp4-w4a8,4,32,64,\n").at(0).rule == Rule::token);
+  CHECK(problems_in(header + "mxfp4,4,32,64,even\n", fp8).at(0).rule == Rule::token);
+  CHECK_THROWS_WITH(problems_in(header + "mxfp4-w4a8,4,32,64,even\n"), Contains("f:2:") && Contains("rule even"));
+  CHECK_THROWS_WITH(problems_in(header + ",4,32,64,even\n", fp8), Contains("rule even"));
 }

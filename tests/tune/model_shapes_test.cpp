@@ -108,6 +108,29 @@ TEST_CASE("the config gives the op, the rule and the types, and flags override t
   CHECK(vllm(quark).layers[0].rule == Rule::floor);
   CHECK(vllm(quark, 1, 1, GivenFields().set(&Problem::rule, Rule::ceil)).layers[0].rule == Rule::ceil);
   CHECK(vllm(quark, 1, 1, GivenFields().set(&Problem::op, Op::nvfp4)).layers[0].op == Op::nvfp4);
+
+  CHECK(vllm(quark).problems[0].accumulate == Accumulate::fast);
+  CHECK(transformers(quark).layers[0].accumulate == Accumulate::fast);
+  const Found exact = vllm(quark, 1, 1, GivenFields().set(&Problem::accumulate, Accumulate::exact));
+  CHECK(exact.problems[0].accumulate == Accumulate::exact);
+  CHECK(exact.layers[0].accumulate == Accumulate::exact);
+  CHECK(vllm(quark, 1, 1, GivenFields().set(&Problem::op, Op::mxfp4_w4a8)).layers[0].rule == Rule::token);
+}
+
+TEST_CASE("FP8 activations come from the config, or on request for weight-only MXFP4") {
+  const Found found = vllm(config({kQwen, quantised(R"("quant_algo": "W4A8_MXFP4_FP8")")}));
+  CHECK(found.problems[0].op == Op::mxfp4_w4a8);
+  CHECK(found.problems[0].rule == Rule::static_scale);
+  CHECK(found.layers[0].rule == Rule::static_scale);
+
+  const ModelOptions asked{.engine = Engine::vllm, .fp8_activations = true};
+  const Found weight_only = read({"f", config({kGptOss})}, asked);
+  CHECK(weight_only.layers[0].op == Op::mxfp4_w4a8);
+  CHECK(weight_only.layers[0].rule == Rule::token);
+  CHECK(weight_only.notes.empty());
+  const Found other = read({"f", kLlama}, asked);
+  CHECK(other.problems[0].op == Op::nvfp4);
+  CHECK_THAT(other.notes, Contains("--fp8-activations changes nothing"));
 }
 
 TEST_CASE("a matrix is left out only if every block leaves it alone") {
@@ -148,6 +171,7 @@ TEST_CASE("a model without FP4 layers takes the op of the flags") {
   const std::string wide = config({R"({"quantization_config": null, "vocab_size": 1024})"});
   CHECK(transformers(wide).problems.size() == 7);
   CHECK(transformers(wide).problems[0].op == Op::mxfp4_w4a16);
+  CHECK(vllm(wide).problems[0].accumulate == Accumulate::exact);
   CHECK_THAT(vllm(wide).notes, Contains("no quantisation") && Contains("the op mxfp4,"));
   const std::string fp8 = config({quantised(R"("quant_algo": "FP8")")});
   CHECK_THROWS_WITH(vllm(fp8), Contains("FP8") && Contains("--op"));

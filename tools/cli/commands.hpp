@@ -96,7 +96,7 @@ struct RunFlags {
   GivenFields fields;
   std::string a, a_scale, b, b_scale, bias, out;
   float alpha = 1.0F;
-  float a_global_scale = 1.0F;
+  std::optional<float> a_global_scale;
   float limit = Arguments{}.limit;
   std::string device = "auto";
   std::string config;

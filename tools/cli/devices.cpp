@@ -18,9 +18,11 @@ namespace {
 std::vector<ProbeResult> check_products(const Handle& handle) {
   Dispatcher& dispatcher = Internals::dispatcher(handle);
   std::vector<ProbeResult> checks;
-  for (const Op op : {Op::mxfp4, Op::mxfp4_w4a16, Op::nvfp4, Op::nvfp4_w4a16}) {
-    const Problem problem = make_problem({.m = 19, .n = 80, .k = 704}, GivenFields().set(&Problem::op, op),
-                                         &dispatcher.device().info().target);
+  std::vector<GivenFields> kinds;
+  for (const Op op : Names<Op>::all()) kinds.emplace_back().set(&Problem::op, op);
+  kinds.emplace_back().set(&Problem::accumulate, Accumulate::fast);
+  for (const GivenFields& kind : kinds) {
+    const Problem problem = make_problem({.m = 19, .n = 80, .k = 704}, kind, &dispatcher.device().info().target);
     ProbeResult& check = checks.emplace_back(ProbeResult{describe(problem)});
     try {
       Workload workload(dispatcher.device(), dispatcher.compiler(), problem,

@@ -53,6 +53,10 @@ void add_problems(CLI::App& command, ProblemFlags& flags) {
   command.add_option("--tp", options.tensor_parallel, "The model's tensor-parallel degree")->needs(model);
   command.add_option("--ep", options.expert_parallel, "The number of vLLM's ranks that share whole experts")
       ->needs(engine);
+  command
+      .add_flag("--fp8-activations", options.fp8_activations,
+                "As the loaders' option: weight-only MXFP4 layers take the op mxfp4-w4a8")
+      ->needs(engine);
   command.add_option("--m", options.batch_sizes, "The model's values of M")
       ->delimiter(',')
       ->needs(model)
@@ -137,9 +141,10 @@ void add_run(CLI::App& app, Action& action) {
   auto [command, flags] = add_command(app, action, run_product, "run", "Multiply tensors from .npy files");
   command.add_option("--shape", flags.shape, "MxNxK or MxNxKxL")->required();
   add_fields(command, flags.fields);
-  command.add_option("--a", flags.a, "Activations: uint16 (bf16), float16 or uint8 (FP4)")->required();
-  command.add_option("--a-scale", flags.a_scale, "Their scales, if they are FP4");
-  command.add_option("--a-global-scale", flags.a_global_scale, "The scale under which nvfp4 quantises A");
+  command.add_option("--a", flags.a, "Activations: uint16 (bf16), float16 or uint8 (FP4 or FP8)")->required();
+  command.add_option("--a-scale", flags.a_scale, "Their scales, if they are FP4 or FP8");
+  command.add_option("--a-global-scale", flags.a_global_scale,
+                     "The scale under which nvfp4 or the rule static quantises A");
   command.add_option("--b", flags.b, "FP4 weights")->required();
   command.add_option("--b-scale", flags.b_scale, "Their scales")->required();
   command.add_option("--alpha", flags.alpha, "A factor on the product");
@@ -155,15 +160,18 @@ void add_run(CLI::App& app, Action& action) {
 void add_quantize(CLI::App& app, Action& action) {
   auto [command, flags] = add_command(app, action, run_quantize, "quantize", "Quantise a tensor in a .npy file");
   command.alias("quantise");
-  command.add_option("--format", flags.format, "mxfp4 or nvfp4")->required();
-  command.add_option("--rule", flags.rule, "mxfp4: even (the default), floor, rceil, ceil; nvfp4: modelopt, vllm");
+  command.add_option("--format", flags.format, "mxfp4, nvfp4 or fp8")->required();
+  command.add_option("--rule", flags.rule,
+                     "mxfp4: even (the default), floor, rceil, ceil; nvfp4: modelopt, vllm; "
+                     "fp8: token (the default), static, rceil, floor");
   command.add_option("--global-scale", flags.global_scale,
-                     "nvfp4: g in value = code * scale * g; by default amax/2688");
+                     "nvfp4: g in value = code * scale * g; by default amax/2688. "
+                     "The rule static: the scale; by default amax/448");
   command.add_option("--layout", flags.layout, "Of the codes, by default plain: " + find_setting("b_layout")->values);
   command.add_option("--scale-layout", flags.scale_layout,
                      "Of the scales, by default plain: " + find_setting("scale_layout")->values);
   command.add_option("--in", flags.in, "uint16 (bf16), float16 or float32")->required();
-  command.add_option("--out", flags.out, "The codes, two to a byte")->required();
+  command.add_option("--out", flags.out, "The codes; FP4 has two to a byte")->required();
   command.add_option("--out-scale", flags.out_scale, "The scales")->required();
   command.add_option("--device", flags.device, "auto, sim, hip:N or cuda:N; by default the host does it");
   command.add_flag("--json", flags.json, kAboutJson);

@@ -157,16 +157,21 @@ class ModelReader {
     const ModelSchemes schemes(asked, config_, *type_);
     std::map<std::string, std::vector<std::string>> beyond_ops;  // labels, by cause
     bool has_op = false;
+    bool has_weight_only = false;
     for (const Weights& weights : weights_) {
       for (const Scheme& scheme : schemes.of(weights)) {
         if (scheme.op && weights.blocks.empty() && options_.engine == Engine::vllm) {
           note(fmt::format("skipped {}, which the plugin leaves to vLLM", weights.label));
           continue;
         }
-        if (scheme.op) add_quantised(weights, scheme);
+        if (scheme.op) add_quantised(weights, fields_as_loaded(scheme));
+        has_weight_only = has_weight_only || scheme.op == Op::mxfp4_w4a16;
         if (!scheme.other.empty()) beyond_ops[scheme.other].push_back(weights.label);
         has_op = has_op || scheme.op;
       }
+    }
+    if (options_.fp8_activations && !has_weight_only) {
+      note("--fp8-activations changes nothing, since no layer has MXFP4 weights with 16-bit activations");
     }
     std::vector<std::string> causes;
     causes.reserve(beyond_ops.size());
@@ -194,7 +199,8 @@ class ModelReader {
     note(fmt::format("{}, so {} the op {}, which --op sets", cause,
                      experts_alone ? "its experts take" : "all its layers but lm_head and routers take", name_of(op)));
     for (const Weights& weights : weights_) {
-      if (!weights.is_spared && (weights.is_routed || !experts_alone)) add_quantised(weights, {.op = op});
+      if (!weights.is_spared && (weights.is_routed || !experts_alone))
+        add_quantised(weights, GivenFields().set(&Problem::op, op));
     }
   }
 
@@ -203,11 +209,20 @@ class ModelReader {
                        excerpt(config_.word(type_->gated ? "hidden_act" : "mlp_hidden_act")));
   }
 
-  void add_quantised(const Weights& weights, const Scheme& scheme) {
+  // As the loaders choose. A scheme's rule holds only for its own op.
+  [[nodiscard]] GivenFields fields_as_loaded(Scheme scheme) const {
+    if (options_.fp8_activations && scheme.op == Op::mxfp4_w4a16) scheme = {.op = Op::mxfp4_w4a8, .rule = Rule::token};
     const Op op = flags_.get(&Problem::op).value_or(scheme.op.value_or(Op::mxfp4));
     GivenFields fields;
-    fields.set(&Problem::op, op).set(&Problem::a_dtype, dtype_).set(&Problem::out_dtype, dtype_);
-    if (op == Op::mxfp4) fields.set(&Problem::rule, scheme.rule);
+    fields.set(&Problem::op, op);
+    if (op != scheme.op) return fields;
+    if (op == Op::mxfp4) fields.set(&Problem::accumulate, Accumulate::fast);
+    return fields.set(&Problem::rule, scheme.rule);
+  }
+
+  void add_quantised(const Weights& weights, GivenFields fields) {
+    const Op op = fields.over({}).op;
+    fields.set(&Problem::a_dtype, dtype_).set(&Problem::out_dtype, dtype_);
     if (!weights.is_routed) return add(weights, fields);
     if (weights.activation == Activation::none && !flags_.get(&Problem::activation)) {
       return note("skipped: " + unknown_activation());

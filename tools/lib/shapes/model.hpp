@@ -30,6 +30,7 @@ struct ModelOptions {
   std::int64_t tensor_parallel = 1;
   std::int64_t expert_parallel = 1;
   std::vector<std::int64_t> batch_sizes{1, 4, 16, 64, 256};
+  bool fp8_activations = false;  // for MXFP4 weights whose checkpoint leaves activations in 16 bits
 };
 
 struct ModelFiles {

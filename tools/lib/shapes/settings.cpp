@@ -46,19 +46,35 @@ Problem usual_problem(const Shape& shape, const Problem& given) {
           .gate_layout = repacked ? GateLayout::interleaved : GateLayout::halves};
 }
 
-// The shape's fields, with the grouping that the suffix of its op names if nothing else gives one.
+// The shape's fields, with what the suffixes of its op name where nothing else gives it.
 GivenFields own_fields(const Shape& shape) {
   GivenFields fields = shape.fields;
   if (shape.stored_op.empty()) return fields;
+  const Op op = parse_stored_op(shape.stored_op);
+  const bool fast = op == Op::mxfp4 && shape.stored_op.ends_with("/fast");
   std::vector<std::string> known;
+  const auto is_named = [&](Problem problem) {
+    problem.op = op;
+    problem.accumulate = fast ? Accumulate::fast : Accumulate::exact;
+    if (known.emplace_back(stored_op(problem)) != shape.stored_op) return false;
+    fields.set(&Problem::grouping, fields.get(&Problem::grouping).value_or(problem.grouping));
+    fields.set(&Problem::accumulate, fields.get(&Problem::accumulate).value_or(problem.accumulate));
+    return true;
+  };
   for (const Grouping grouping : Names<Grouping>::all()) {
-    known.push_back(
-        stored_op({.op = parse_stored_op(shape.stored_op), .activation = Activation::silu, .grouping = grouping}));
-    if (known.back() == shape.stored_op) {
-      return fields.set(&Problem::grouping, fields.get(&Problem::grouping).value_or(grouping));
-    }
+    if (is_named({.activation = Activation::silu, .grouping = grouping})) return fields;
   }
+  if (fast && is_named({})) return fields;
   reject("unknown op '{}'; this release has {}", shape.stored_op, fmt::join(known, ", "));
+}
+
+// The library would take `even` for the op's default. A rule that a file gives for another op is not meant for this
+// one.
+void check_named_rule(const Problem& problem, const GivenFields& options, const GivenFields& own) {
+  const bool is_own_op = own.get(&Problem::op).value_or(problem.op) == problem.op;
+  const bool is_named = options.get(&Problem::rule) || (is_own_op && own.get(&Problem::rule));
+  if (problem.op != Op::mxfp4_w4a8 || problem.rule != Rule::even || !is_named) return;
+  reject("the rule even is not for FP8; use token, static, rceil or floor, or leave it out");
 }
 
 // `first` wins over `second`, and that over the defaults.
@@ -101,7 +117,8 @@ MoeProblem layer_of(const Shape& shape, const Problem& up, const Target* target)
                                             .w13_scale_layout = up.b_scale_layout,
                                             .w2_layout = up.b_layout,
                                             .w2_scale_layout = up.b_scale_layout,
-                                            .rule = up.rule},
+                                            .rule = up.rule,
+                                            .accumulate = up.accumulate},
                                            target);
   validate(layer);
   return layer;
@@ -137,7 +154,8 @@ void read_setting(GivenFields& fields, std::string_view name, std::string_view t
     return;
   }
   if (name == "op" && text.find('/') != std::string_view::npos) {
-    reject("only files give an op a suffix, as in '{}'; here use --grouping or --activation", excerpt(text));
+    reject("only files give an op a suffix, as in '{}'; here use --grouping, --activation or --accumulate",
+           excerpt(text));
   }
   const auto read = [&]<typename Value>(const auto& /*field*/, Value& value) { value = parse_value<Value>(text); };
   if (!fields.read_named(name, read)) reject("a problem has no field '{}'", name);
@@ -176,6 +194,7 @@ Problem make_problem(const Shape& shape, const GivenFields& options, const Targe
     const GivenFields own = own_fields(shape);
     if (!shape.stored_op.empty()) check_stored_op(problem_with(shape, own, options), shape.stored_op);
     const Problem problem = resolve_layouts(problem_with(shape, options, own), target);
+    check_named_rule(problem, options, own);
     validate(problem);
     return canonical(problem);
   } catch (const Error& error) {
@@ -192,6 +211,7 @@ MoeProblem make_layer(std::string_view sizes, const GivenFields& options, const 
   require_layer_options(options);
   const Problem up = problem_with(*shape, options, GivenFields().set(&Problem::grouping, Grouping::moe_up));
   require_options_count(options, up);
+  check_named_rule(up, options, {});
   return layer_of(*shape, up, target);
 }
 
@@ -201,6 +221,7 @@ MoeProblem make_layer(const Shape& shape, const GivenFields& options, const Targ
     const Problem up =
         problem_with(shape, options, GivenFields(shape.fields).set(&Problem::grouping, Grouping::moe_up));
     require_options_count({}, up);
+    check_named_rule(up, options, shape.fields);
     return layer_of(shape, canonical(up), target);
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", shape.origin, error.what());

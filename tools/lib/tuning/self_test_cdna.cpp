@@ -38,11 +38,19 @@ constexpr Problem product(Op op, DType a_dtype, std::int64_t m, std::int64_t n, 
   return {.op = op, .m = m, .n = n, .k = k, .a_dtype = a_dtype, .out_dtype = DType::fp32};
 }
 
+constexpr Problem fp8_product(DType a_dtype, Rule rule) {
+  Problem problem = product(Op::mxfp4_w4a8, a_dtype, 16, 32, 256);
+  problem.rule = rule;
+  return problem;
+}
+
 constexpr std::array kProbes{
     Probe{"byte order when FP4 widens to bf16", product(Op::mxfp4_w4a16, DType::bf16, 16, 32, 256), kOneWave},
     Probe{"byte order when FP4 widens to fp16", product(Op::nvfp4_w4a16, DType::fp16, 16, 32, 256), kOneWave},
     Probe{"byte order when FP4 widens to fp32", product(Op::nvfp4_w4a16, DType::bf16, 16, 32, 256), kOneWave},
     Probe{"rounding and byte order when bf16 narrows to FP4", product(Op::mxfp4, DType::bf16, 16, 32, 256), kOneWave},
+    Probe{"rounding and byte order when bf16 narrows to FP8", fp8_product(DType::bf16, Rule::token), kOneWave},
+    Probe{"which values and scales of an FP8 operand meet FP4's", fp8_product(DType::fp8, Rule::rceil), kOneWave},
     Probe{"an MFMA scale that all lanes share", product(Op::mxfp4, DType::fp4, 1, 1, 32), "direct:tile=16x16x256"},
     Probe{"waits and hazards around direct-to-LDS loads", product(Op::mxfp4, DType::fp4, 64, 128, 2080),
           "tiled:tile=64x64x256,waves=2x2x1,stages=3"},
