@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from reference import E2M1, decode, quantize_mxfp4, random_fp4
+from reference import E2M1, decode, quantize_mxfp4, random_fp4, through_fp8
 
 import fp4jit
 
@@ -78,6 +78,8 @@ class Layer:
         def taken(values, global_scale):
             if op == "mxfp4":
                 return decode(*quantize_mxfp4(values, rule or "even"))
+            if op == "mxfp4-w4a8":
+                return through_fp8(values, rule or "token", option(global_scale, np.ones(1)).item())
             return through_nvfp4(values, option(global_scale).item()) if op == "nvfp4" else values
 
         y = np.zeros(x.shape)

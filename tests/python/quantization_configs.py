@@ -15,6 +15,10 @@ def quark_operand(**more):
     return {"dtype": "fp4", "qscheme": "per_group", "group_size": 32, "scale_format": "e8m0"} | more
 
 
+def quark_fp8(qscheme="per_tensor", **more):
+    return {"dtype": "fp8_e4m3", "qscheme": qscheme, "is_dynamic": qscheme != "per_tensor"} | more
+
+
 def quark_config(inputs=None, **more):
     layer = {"weight": quark_operand(), "input_tensors": inputs}
     return {"quant_method": "quark", "global_quant_config": layer, "exclude": ["lm_head"]} | more

@@ -43,6 +43,40 @@ def quantize_mxfp4(values, rule="even"):
     return (codes[..., 0::2] | codes[..., 1::2] << 4).astype(np.uint8), scales.astype(np.uint8)
 
 
+def _e4m3(codes):
+    exponent, mantissa = codes.astype(np.int32) >> 3 & 15, codes & 7
+    magnitudes = np.where(exponent == 0, mantissa * 2.0**-9, (8 + mantissa) * 2.0 ** (exponent - 10))
+    return np.where(codes < 128, magnitudes, -magnitudes)
+
+
+def quantize_fp8(values, rule="token", scale=None):
+    """Codes and scales of finite values. As the rules say, a value is multiplied by its scale's reciprocal in fp32."""
+    values = np.asarray(values, np.float32)
+    if rule == "token":
+        scales = factors = np.maximum(abs(values).max(-1, keepdims=True) / np.float32(448), np.float32(1 / 229376))
+    elif rule == "static":
+        scales = factors = np.float32(scale)
+    else:
+        largest = abs(values).reshape(*values.shape[:-1], -1, 32).max(-1)
+        half_fraction, exponent = np.frexp(largest)
+        bump = (half_fraction > 0.875) & (rule == "rceil")
+        scales = np.where(largest == 0, 0, np.maximum(0, exponent + 118 + bump)).astype(np.uint8)
+        factors = (2.0 ** (scales - 127.0)).astype(np.float32).repeat(32, -1)
+    magnitudes = np.minimum(abs(values * (np.float32(1) / factors)), 448).astype(np.float64)
+    steps = 2.0 ** np.maximum(np.frexp(magnitudes)[1] - 4, -9)
+    codes = np.searchsorted(_e4m3(np.arange(127)), np.rint(magnitudes / steps) * steps)
+    return (codes + 128 * np.signbit(values)).astype(np.uint8), scales
+
+
+def decode_fp8(codes, scales):
+    """Scales that are bytes are MXFP8's."""
+    return _e4m3(codes) * ((2.0 ** (scales - 127.0)).repeat(32, -1) if scales.dtype == np.uint8 else scales)
+
+
+def through_fp8(values, rule="token", scale=None):
+    return decode_fp8(*quantize_fp8(values, rule, scale))
+
+
 def aiter_codes(codes):
     n, j = np.indices(codes.shape)
     shuffled = np.empty(codes.size, np.uint8)
@@ -86,11 +120,11 @@ def blocked_scales(scales):
     return shuffled.reshape(rows, columns)
 
 
-def assert_product(got, a, b, *, alpha=1.0, bias=0.0, mantissa_bits=23):
-    """Holds `got` to the documented error bound."""
+def assert_product(got, a, b, *, alpha=1.0, bias=0.0, mantissa_bits=23, fp8_cores=False):
+    """Holds `got` to the documented error bound, or to the looser one of FP8 tensor cores."""
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64).swapaxes(-1, -2)
     want = alpha * (a @ b) + bias
-    sums = (16 + a.shape[-1] / 8) * abs(alpha) * (abs(a) @ abs(b))
+    sums = (16 + a.shape[-1] / 8 + fp8_cores * 136 / 8192 * 2**24) * abs(alpha) * (abs(a) @ abs(b))
     bound = 2.0**-mantissa_bits * abs(want) + 2.0**-24 * (sums + abs(want))
     assert got.shape == want.shape
     assert (abs(got - want) <= bound).all(), f"the largest error is {abs(got - want).max()}"

@@ -95,6 +95,13 @@ def test_the_callers_type_of_activations_and_output(random, device, gate_mode, d
         call(x, routing, output=output[:1], **arguments)
 
 
+def test_fp8_activations_on_request(random, device):
+    layer, routing = random_layer(random, E, H, INNER), random_routing(random, T, E, TOPK)
+    x = torch.randn(T, H, dtype=torch.bfloat16, device=device)
+    got = call(x, routing, quant_dtype_a=torch.float8_e4m3fn, **arguments_of(layer, device, "interleave"))
+    assert_close(got, layer(host(x), *routing, op="mxfp4-w4a8", rule="rceil"), 0.02)
+
+
 REFUSED = {
     "quant_type": QuantType.No,
     "activation": 3,
@@ -109,7 +116,7 @@ REFUSED = {
     "shared_expert_id": 0,
     "stage2_scatter": object(),
     "quant_type_a": QuantType.No,
-    "quant_dtype_a": torch.float8_e4m3fn,
+    "quant_dtype_a": torch.float8_e5m2,
     "quant_dtype_a2": torch.bfloat16,
     "clamp_shared": False,
     "herd_topk": 2,

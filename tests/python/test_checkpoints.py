@@ -1,8 +1,8 @@
 """Linear.from_checkpoint: each convention's tensors are applied, known to be unused, or refused by name."""
 
 import pytest
-from quantization_configs import modelopt_config, quark_config, quark_operand
-from reference import assert_product, decode, quantize_mxfp4, random_fp4
+from quantization_configs import modelopt_config, quark_config, quark_fp8, quark_operand
+from reference import assert_product, decode, quantize_mxfp4, random_fp4, through_fp8
 from torch_support import host, on, torch
 
 import fp4jit
@@ -34,11 +34,12 @@ def test_quark(random, device, x):
     tensors = dict(zip(["up.weight", "up.weight_scale"], on(device, *b), strict=True))
     with pytest.warns(UserWarning, match="config= or op="):
         layer = Linear.from_checkpoint(tensors, "up")
-    assert_layer(layer, x, decode(*quantize_mxfp4(host(x))), decode(*b))
+    assert (layer.accumulate, Linear.from_checkpoint(tensors, "up", op="mxfp4").accumulate) == ("fast", None)
+    assert_layer(layer, x, decode(*quantize_mxfp4(host(x))), decode(*b), fp8_cores=x.is_cuda)
     assert_layer(Linear.from_checkpoint(tensors, "up", config=quark_config()), x, host(x), decode(*b))
     floor = quark_config(quark_operand(scale_calculation_mode="floor"))
     inputs = decode(*quantize_mxfp4(host(x), "floor"))
-    assert_layer(Linear.from_checkpoint(tensors, "up", config=floor), x, inputs, decode(*b))
+    assert_layer(Linear.from_checkpoint(tensors, "up", config=floor, accumulate="exact"), x, inputs, decode(*b))
 
 
 @pytest.mark.parametrize(
@@ -131,14 +132,20 @@ def test_what_would_be_wrong_is_refused_by_name(nvfp4, part, tensor, message):
         Linear.from_checkpoint(nvfp4[0] | {f"up.{part}": tensor}, "up")
 
 
-def test_fp8_activations_are_refused_unless_the_caller_drops_them(random, device, x):
+@pytest.mark.parametrize("codes_name", ["weight", "weight_packed"])
+def test_a_scale_for_the_input_of_mxfp4_weights_means_fp8(random, device, x, codes_name):
     b = random_fp4(random, (N, K))
-    tensors = dict(zip(["up.weight", "up.weight_scale"], on(device, *b), strict=True))
-    tensors["up.input_scale"] = torch.tensor(0.1)
-    for config in (None, quark_config({"dtype": "fp8_e4m3"})):
-        with pytest.raises(ValueError, match="up.*FP8 activations"):
-            Linear.from_checkpoint(tensors, "up", config=config)
+    tensors = dict(zip([f"up.{codes_name}", "up.weight_scale"], on(device, *b), strict=True))
+    per_token = Linear.from_checkpoint(tensors, "up", op="mxfp4-w4a8", config=quark_config())
+    assert_layer(per_token, x, through_fp8(host(x)), decode(*b), fp8_cores=x.is_cuda)
+    tensors["up.input_scale"] = torch.tensor(0.004)
+    for config in (None, quark_config(quark_fp8())):
+        layer = Linear.from_checkpoint(tensors, "up", config=config)
+        assert_layer(layer, x, through_fp8(host(x), "static", 0.004), decode(*b), fp8_cores=x.is_cuda)
     assert_layer(Linear.from_checkpoint(tensors, "up", op="mxfp4-w4a16"), x, host(x), decode(*b))
+    for inputs in (quark_operand(), quark_fp8("per_channel", ch_axis=0)):
+        with pytest.raises(ValueError, match="up.input_scale asks for FP8 activations under a static scale"):
+            Linear.from_checkpoint(tensors, "up", config=quark_config(inputs))
 
 
 def test_a_config_that_does_not_fit_the_tensors_is_refused(nvfp4):

@@ -15,12 +15,14 @@ FOLDER = os.environ.get("FP4JIT_CHECKPOINTS_DIR")
 CHECKPOINTS = sorted(path.parent for path in Path(FOLDER).glob("*/config.json")) if FOLDER else []
 
 # Of one layer's output, by its op. Under nvfp4 the exporters' own rounding moves it by up to 4.5%.
-TOLERANCES = {"mxfp4-w4a16": 0.01, "nvfp4-w4a16": 0.01, "mxfp4": 0.01, "nvfp4": 0.06}
+TOLERANCES = {"mxfp4-w4a16": 0.01, "nvfp4-w4a16": 0.01, "mxfp4": 0.01, "mxfp4-w4a8": 0.025, "nvfp4": 0.06}
 
 pytestmark = pytest.mark.skipif(not FOLDER, reason="FP4JIT_CHECKPOINTS_DIR is not set")
 
 
 def op_of(folder):
+    if "fp8" in folder.name:
+        return "mxfp4-w4a8"
     format = "nvfp4" if "nvfp4" in folder.name else "mxfp4"
     return format + "-w4a16" * any(word in folder.name for word in ("a16", "weight_only", "gptoss"))
 
@@ -37,10 +39,6 @@ def projections(folder, device):
 @pytest.mark.parametrize("folder", CHECKPOINTS or [None], ids=lambda folder: folder and folder.name)
 @torch.no_grad()
 def test_it_loads_in_one_call_and_matches_its_exporter(folder, device):
-    if "fp8" in folder.name:
-        with pytest.raises(ValueError, match=r"model\.layers\.0\..*FP8 activations"):
-            fp4jit.transformers.from_pretrained(folder)
-        return
     model, op = fp4jit.transformers.from_pretrained(folder, max_tokens=0).to(device), op_of(folder)
     assert {module.op for module in model.modules() if isinstance(module, Linear | MoE)} == {op}
     logits = model(torch.from_numpy(np.load(folder / "input_ids.npy")).to(device)).logits

@@ -78,8 +78,8 @@ def test_a_state_of_version_1_opens(random, device, x, layout):
     layer = Linear(K, N, bias=False, op="mxfp4", device=device)
     layer.load_state_dict(state(1))
     assert_layer(layer, x, host(x), decode(codes, scales))
-    with pytest.raises(ValueError, match="version 2.*upgrade"):
-        layer.load_state_dict(state(2))
+    with pytest.raises(ValueError, match="version 3.*upgrade"):
+        layer.load_state_dict(state(3))
 
 
 def test_loading_another_chips_layout_keeps_the_buffers_and_their_meaning(random, device):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from moe_reference import Layer, assert_close, gate_and_up_rows
-from reference import from_bf16_bits
+from reference import from_bf16_bits, quantize_fp8
 from torch_support import host, on, placer, poisoned, torch
 
 import fp4jit
@@ -16,8 +16,9 @@ from fp4jit import Fp4Tensor, aiter, tasks
 
 FOLDER = os.environ.get("FP4JIT_GOLDEN_MOE_DIR")
 CASES = json.loads(Path(FOLDER, "manifest.json").read_text())["cases"] if FOLDER else []
-LAYERS = [case for case in CASES if case["kind"] in ("moe", "moe_weight_on_input")]
+LAYERS = [case for case in CASES if case["kind"] in ("moe", "moe_w4a8", "moe_weight_on_input")]
 SHUFFLED = [case for case in LAYERS if "shuffle" in case["params"]]
+FP8 = [case for case in CASES if case["kind"] == "fp8_quant"]
 DUAL = [case for case in CASES if case["kind"] == "nvfp4_dual_gemm"]
 TENSORS = ("w13_bias", "w2_bias", "w13_global", "w2_global", "x_global", "mid_global")
 
@@ -37,7 +38,7 @@ def layer_of(arrays, params):
     options = {name: params[name] for name in ("activation", "gate_layout", "limit")}
     options |= {name: arrays[name] for name in TENSORS if name in arrays}
     weights = ((arrays[f"{name}_q"], arrays[f"{name}_s"]) for name in ("w13", "w2"))
-    return Layer(*weights, params["op"].removesuffix("-w4a16"), options)
+    return Layer(*weights, params["op"].partition("-")[0], options)
 
 
 def options_of(params):
@@ -130,6 +131,18 @@ def test_aiters_call_on_its_own_bytes(device, case):
         gate_mode="interleave" if interleaves else "separated",
     )
     assert_close(host(got), arrays["y"], params["tolerance"])
+
+
+@each(FP8)
+@pytest.mark.parametrize("rule", ["token", "static", "rceil", "floor"])
+def test_the_fp8_quantisers(device, case, rule):
+    arrays, _ = load(case)
+    scale = arrays["s_static"].item() if rule == "static" else None
+    x = on(device, arrays["x"].view(np.int16))[0].view(torch.bfloat16)
+    ours = (fp4jit.quantize_fp8(given, rule, scale) for given in (arrays["x"], x))
+    for codes, scales in (quantize_fp8(host(x), rule, scale), *((each.codes, each.scales) for each in ours)):
+        assert np.array_equal(torch.as_tensor(codes).cpu(), arrays[f"q_{rule}"])
+        assert np.array_equal(torch.as_tensor(scales).cpu().flatten(), arrays[f"s_{rule}"].flatten())
 
 
 @each(DUAL)

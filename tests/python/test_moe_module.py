@@ -90,8 +90,8 @@ def test_an_unknown_activation_is_refused_at_once():
 
 def test_a_state_that_does_not_fit_is_refused(random, device):
     layer = random_layer(random, E, H, INNER)
-    with pytest.raises(ValueError, match="version 2.*upgrade"):
-        MoE(E, H, INNER, device=device).load_state_dict(state_of_version(2, layer))
+    with pytest.raises(ValueError, match="version 3.*upgrade"):
+        MoE(E, H, INNER, device=device).load_state_dict(state_of_version(3, layer))
     state = state_of_version(1, layer)
     with pytest.raises(ValueError, match=r"w13 has shape \[4, 128, 128\]; expected \[5, 128, 128\]"):
         MoE(E + 1, H, INNER, device=device).load_state_dict(state)

@@ -3,12 +3,14 @@
 import json
 
 import pytest
-from quantization_configs import ct_config, ct_operand, modelopt_config, quark_config, quark_operand
+from quantization_configs import ct_config, ct_operand, modelopt_config, quark_config, quark_fp8, quark_operand
 
 from fp4jit._quantization import Quantization, Scheme
 
 UP, EXPERT = "model.layers.1.mlp.up_proj", "model.layers.1.mlp.experts.3.up_proj"
 MX, NV, FP8 = ct_operand("mxfp4"), ct_operand("nvfp4"), {"type": "float", "num_bits": 8, "strategy": "channel"}
+CT_MXFP8 = FP8 | {"strategy": "group", "group_size": 32, "dynamic": True, "scale_dtype": "torch.uint8"}
+QUARK_MXFP8 = quark_fp8("per_group", group_size=32, scale_format="e8m0")
 QUARK_NVFP4 = [quark_operand(group_size=16, scale_format="float32"), {"dtype": "fp8_e4m3", "qscheme": "per_tensor"}]
 
 
@@ -37,6 +39,12 @@ def quark_layer(weight, inputs=None, **more):
         (quark_config([quark_operand(scale_calculation_mode="ceil")]), "mxfp4", "ceil"),
         (quark_config(global_quant_config=quark_layer(QUARK_NVFP4, QUARK_NVFP4)), "nvfp4", None),
         (quark_config(layer_type_quant_config={"Linear": quark_layer(QUARK_NVFP4)}), "nvfp4-w4a16", None),
+        (ct_config(MX, FP8 | {"strategy": "token", "dynamic": True}), "mxfp4-w4a8", "token"),
+        (ct_config(MX, FP8 | {"strategy": "tensor", "dynamic": False}), "mxfp4-w4a8", "static"),
+        (ct_config(MX, CT_MXFP8), "mxfp4-w4a8", "rceil"),
+        (quark_config(quark_fp8()), "mxfp4-w4a8", "static"),
+        (quark_config([quark_fp8("per_channel", ch_axis=1)]), "mxfp4-w4a8", "token"),
+        (quark_config(QUARK_MXFP8 | {"scale_calculation_mode": "floor"}), "mxfp4-w4a8", "floor"),
         ({"quant_method": "mxfp4"}, "mxfp4-w4a16", None),
         ({"quant_method": "fp8", "expert_dtype": "fp4"}, "mxfp4-w4a16", None),
     ],
@@ -52,7 +60,16 @@ def test_the_op_and_rule_wherever_the_config_lies(config, op, rule):
     "config, cause",
     [
         (ct_config(FP8), "FP8 weights"),
-        (ct_config(MX, FP8), "MXFP4 weights with FP8 activations"),
+        (ct_config(MX, FP8), "MXFP4 weights with FP8 (static, by channel) activations"),
+        (ct_config(MX, CT_MXFP8 | {"group_size": 128, "scale_dtype": None}), "by group of 128"),
+        (ct_config(MX, CT_MXFP8 | {"symmetric": False}), "asymmetric FP8"),
+        (ct_config(NV, CT_MXFP8), "NVFP4 weights with FP8 activations"),
+        (ct_config(None, CT_MXFP8), "16-bit weights with FP8 activations"),
+        (quark_config(quark_fp8(is_dynamic=True)), "FP8 (dynamic, per_tensor)"),
+        (quark_config(quark_fp8("per_channel", ch_axis=-1)), "FP8 (dynamic, per_channel)"),
+        (quark_config(quark_fp8(dtype="fp8_e5m2")), "fp8_e5m2"),
+        (quark_config(quark_fp8(round_method="floor")), "FP8 (rounded by floor)"),
+        (modelopt_config("W4A8_MXFP4_FP8", group_size=16), "groups of 16"),
         (ct_config(MX, NV), "MXFP4 weights with NVFP4 activations"),
         (ct_config(MX | {"type": "int"}), "INT4"),
         (ct_config(NV | {"group_size": 32}), "of 32"),
@@ -117,6 +134,12 @@ def test_of_two_patterns_the_exporters_choice_wins():
     by_name = {"*mlp.up_proj": quark_layer(quark_operand()), "*mlp*": both}
     for config in (quark_config(layer_quant_config=by_name), ct_config(MX, config_groups=groups)):
         assert [Quantization(config).scheme(name).op for name in (UP, "model.mlp.down")] == ["mxfp4-w4a16", "mxfp4"]
+
+
+def test_quarks_own_rule_for_mxfp8_gives_way_to_rceil_with_a_note():
+    quantization = Quantization(quark_config(QUARK_MXFP8 | {"scale_calculation_mode": "even"}))
+    assert quantization.scheme(UP) == Scheme("mxfp4-w4a8", "rceil")
+    assert ["rceil" in note for note in quantization.notes] == [True]
 
 
 def test_a_quantised_kv_cache_and_unknown_options_are_reported():

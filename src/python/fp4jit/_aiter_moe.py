@@ -48,18 +48,19 @@ def _expert_map(mask: torch.Tensor) -> torch.Tensor:
     return torch.where(is_local, is_local.cumsum(0, dtype=torch.int32) - 1, -1)
 
 
-def _quantises(
-    by_default: bool, wide: torch.dtype, kind: object, first: torch.dtype | None, second: torch.dtype | None
-) -> bool:
-    """Whether both products take MXFP4 activations, given the caller's kind of quantisation and type for each."""
-    if first not in (None, FP4, wide):
-        raise TypeError(f"quant_dtype_a is {first}; expected None, {FP4} or {wide}")
-    quantises = by_default if first is None else first == FP4
-    if second not in (None, FP4 if quantises else wide):
-        raise TypeError(f"quant_dtype_a2 is {second}; expected None or {FP4 if quantises else wide}, as in stage 1")
-    if _value(kind) not in (None, QuantType.per_1x32) and (quantises or _value(kind) != QuantType.No):
+def _op_for(
+    usual: torch.dtype, wide: torch.dtype, kind: object, first: torch.dtype | None, second: torch.dtype | None
+) -> str:
+    """The op of both products, given the caller's kind of quantisation and type of activations for each."""
+    ops = {FP4: "mxfp4", torch.float8_e4m3fn: "mxfp4-w4a8", wide: "mxfp4-w4a16"}
+    taken = usual if first is None else first
+    if taken not in ops:
+        raise TypeError(f"quant_dtype_a is {first}; expected None, {FP4}, {torch.float8_e4m3fn} or {wide}")
+    if second not in (None, taken):
+        raise TypeError(f"quant_dtype_a2 is {second}; expected None or {taken}, as in stage 1")
+    if _value(kind) not in (None, QuantType.per_1x32) and (taken != wide or _value(kind) != QuantType.No):
         raise ValueError(f"quant_type_a is {kind!r}; expected None or QuantType.per_1x32")
-    return quantises
+    return ops[taken]
 
 
 def fused_moe(
@@ -144,7 +145,8 @@ def fused_moe(
             raise TypeError(f"output has dtype {output.dtype}; expected {hidden_states.dtype}, that of hidden_states")
     tokens = topk_ids.shape[0]
     quantises = gate_layout == "halves" and (name != "gpt-oss" or tokens >= _SWIGLU_FP4_TOKENS)
-    quantises = _quantises(quantises, hidden_states.dtype, quant_type_a, quant_dtype_a, quant_dtype_a2)
+    wide = hidden_states.dtype
+    op = _op_for(FP4 if quantises else wide, wide, quant_type_a, quant_dtype_a, quant_dtype_a2)
 
     if num_local_tokens is not None:
         counts = torch.arange(tokens, device=topk_ids.device)[:, None] < num_local_tokens.reshape(1)
@@ -160,7 +162,7 @@ def fused_moe(
         as_bytes(w1_scale, "w1_scale", E8M0),
         as_bytes(w2, "w2", FP4),
         as_bytes(w2_scale, "w2_scale", E8M0),
-        op="mxfp4" if quantises else "mxfp4-w4a16",
+        op=op,
         w13_layout=_weight_layout(w1),
         w13_scale_layout="aiter-stacked",
         w2_layout=_weight_layout(w2),
@@ -170,7 +172,7 @@ def fused_moe(
         limit=swiglu_limit or (_SWIGLU_LIMIT if name == "gpt-oss" else None),
         w13_bias=bias1,
         w2_bias=bias2,
-        rule="rceil" if quantises else None,
+        rule=None if op == "mxfp4-w4a16" else "rceil",
         expert_map=None if expert_mask is None else _expert_map(expert_mask),
         weight_on_input=doweight_stage1,
     )

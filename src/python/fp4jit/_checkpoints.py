@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from . import _core
+from ._layer import takes_input_scale
 from ._quantization import Quantization, Scheme
 from ._tensors import Fp4Tensor
 
@@ -119,34 +120,53 @@ def read_matrix(
 
     weight = _read_weight(layer, codes_part, scales_part)
     is_compressed = codes_part == "weight_packed"
-    input_part = layer.first("input_global_scale") if is_compressed else layer.first("input_scale_2", "input_scale")
-    # A scale for the input of MXFP4 weights means FP8 activations. Only the caller or the config may drop those.
+    input_parts = ["input_global_scale"] if is_compressed else ["input_scale_2", "input_scale"]
+    if is_compressed and weight.format == "mxfp4":
+        input_parts.append("input_scale")
+    input_part = layer.first(*input_parts)
     chosen = op or (scheme and scheme.op)
-    if input_part and weight.format == "mxfp4" and not op and chosen != "mxfp4-w4a16":
-        raise ValueError(
-            f"{layer.key(input_part)} asks for FP8 activations, which fp4jit lacks; op='mxfp4-w4a16' keeps 16 bits"
-        )
     is_quark = (codes_part, scales_part, weight.format) == ("weight", "weight_scale", "mxfp4")
-    op = chosen or ("mxfp4" if is_quark else "nvfp4" if input_part else f"{weight.format}-w4a16")
+    is_callers, op = bool(op), chosen or _suggested_op(weight.format, has_scale=bool(input_part), is_quark=is_quark)
     if _core.format_of(op) != weight.format:
         raise ValueError(f"{name} holds {weight.format} weights; expected {_core.format_of(op)} for the op {op}")
 
-    input_scale = None
-    if op == "nvfp4":
-        missing = "input_global_scale" if is_compressed else "input_scale"
-        input_scale = _one_scale(layer, input_part or missing, "for the op nvfp4", inverted=is_compressed)
+    rule, input_scale = _rule_for(op, scheme, has_scale=bool(input_part)), None
+    if takes_input_scale(op, rule):
+        purpose = "for the op nvfp4" if op == "nvfp4" else "for the rule static"
+        part = input_part or input_parts[-1]
+        input_scale = _one_scale(layer, part, purpose, inverted=part == "input_global_scale")
+    elif input_part and not is_callers and not op.endswith("-w4a16"):
+        raise ValueError(
+            f"{layer.key(input_part)} asks for FP8 activations under a static scale, and the config for the op {op} "
+            f"under the rule {rule}; expected them to agree"
+        )
     elif input_part:
         layer.take(input_part)
-    rule = scheme.rule if scheme and op == "mxfp4" else None
     bias, input_factors = layer.take_if_present("bias"), layer.take_if_present("pre_quant_scale")
     layer.refuse_the_rest()
-    if is_quark and not chosen:
+    if op == "mxfp4" and not chosen:
         warnings.warn(
             "Quark's tensors do not say whether activations are quantised, so this layer takes the op mxfp4. That "
             "is wrong for a weight-only checkpoint: pass config= or op=",
             stacklevel=3,
         )
     return Matrix(weight, bias, op, rule, input_scale, input_factors)
+
+
+def _suggested_op(format: str, *, has_scale: bool, is_quark: bool) -> str:
+    """A scale for the input of MXFP4 weights means FP8 activations."""
+    if has_scale:
+        return "nvfp4" if format == "nvfp4" else "mxfp4-w4a8"
+    return "mxfp4" if is_quark else f"{format}-w4a16"
+
+
+def _rule_for(op: str, scheme: Scheme | None, *, has_scale: bool) -> str | None:
+    """A config's rule holds only for its own op."""
+    if scheme is not None and scheme.op == op and not scheme.may_be_uncalibrated:
+        return scheme.rule
+    if op != "mxfp4-w4a8":
+        return None
+    return "static" if has_scale and (scheme is None or scheme.op == op) else "token"
 
 
 def one_expert(matrix: Matrix, name: str, expert: int | None) -> Matrix:

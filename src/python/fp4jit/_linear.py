@@ -9,12 +9,11 @@ from torch import nn
 
 from . import _core, _ops
 from ._checkpoints import Matrix, one_expert, read_matrix, scheme_in
-from ._layer import Layer, autocast_dtype
+from ._layer import STATE_VERSION, Layer, autocast_dtype, check_choices, takes_input_scale
 from ._lazy_weight import LazyWeight
 from ._state import PORTABLE_LAYOUTS, in_native_layouts, is_foreign, native_layouts, read_state, state_tensor
 from ._tensors import Fp4Tensor, empty_fp4, quantize, repack
 
-_STATE_VERSION = 1
 _STORED_FIELDS = ("op", "rule", "layout", "scale_layout", "global_scale", "input_scale")
 _OPTIONAL_TENSORS = ("row_scales", "input_factors")
 
@@ -22,7 +21,8 @@ _OPTIONAL_TENSORS = ("row_scales", "input_factors")
 class Linear(Layer):
     """Stands in for nn.Linear on bf16 or fp16 input. This constructor makes zero weights, for `load_state_dict`.
 
-    Under the op `mxfp4` the input is quantised by `rule`, and under `nvfp4` with the global scale `input_scale`.
+    The ops `mxfp4` and `mxfp4-w4a8` quantise the input by `rule`. The op `nvfp4` and the rule `static` do so under the
+    global scale `input_scale`.
     """
 
     _FP32_BUFFERS = (*_OPTIONAL_TENSORS, "_scalars")
@@ -35,7 +35,7 @@ class Linear(Layer):
     _given_weight: torch.Tensor | None = None
     """What was assigned to `weight`, as in tying. The product never reads it."""
     _scalars: torch.Tensor | None
-    """NVFP4's global scales again, for compiled graphs, which would hold numbers as constants."""
+    """The global scales again, for compiled graphs, which would hold numbers as constants."""
 
     def __init__(
         self,
@@ -46,6 +46,7 @@ class Linear(Layer):
         op: str = "mxfp4-w4a16",
         rule: str | None = None,
         input_scale: float | None = None,
+        accumulate: str | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
@@ -53,15 +54,16 @@ class Linear(Layer):
         format = _core.format_of(op)
         if in_features <= 0 or in_features % _core.block_size(format) != 0:
             raise ValueError(f"in_features is {in_features}; expected a multiple of {_core.block_size(format)}")
-        if rule is not None and op != "mxfp4":
-            raise ValueError(f"rule is {rule!r}; expected None, since it is for the op mxfp4")
-        if (input_scale is None) == (op == "nvfp4"):
+        if rule is not None and op not in ("mxfp4", "mxfp4-w4a8"):
+            raise ValueError(f"rule is {rule!r}; expected None, since it is for the op mxfp4 and for mxfp4-w4a8")
+        check_choices(op, rule, accumulate)
+        if (input_scale is None) == takes_input_scale(op, rule):
             raise ValueError(
-                f"input_scale is {input_scale} under the op {op}; expected one for nvfp4 and no other: "
-                "the largest magnitude of the layer's calibration inputs / 2688"
+                f"input_scale is {input_scale} under the op {op}; expected one for nvfp4 and the rule static alone: "
+                "the largest magnitude of the layer's calibration inputs / 2688, or for static / 448"
             )
         self.in_features, self.out_features = in_features, out_features
-        self.op, self.rule = op, rule
+        self.op, self.rule, self.accumulate = op, rule, accumulate
         self._dtype = dtype
         self.input_scale = 1.0 if input_scale is None else float(input_scale)
         self.global_scale = 1.0
@@ -82,6 +84,7 @@ class Linear(Layer):
         op: str | None = None,
         rule: str | None = None,
         input_scale: float | None = None,
+        accumulate: str | None = None,
         row_scales: torch.Tensor | None = None,
         dtype: torch.dtype | None = None,
     ) -> "Linear":
@@ -100,7 +103,8 @@ class Linear(Layer):
         for name, vector in (("bias", bias), ("row_scales", row_scales)):
             if vector is not None and vector.shape != (out_features,):
                 raise ValueError(f"{name} has shape {list(vector.shape)}; expected [{out_features}]")
-        layer = cls(in_features, out_features, op=op, rule=rule, input_scale=input_scale, device="meta", dtype=dtype)
+        options: dict[str, Any] = {"op": op, "rule": rule, "input_scale": input_scale, "accumulate": accumulate}
+        layer = cls(in_features, out_features, device="meta", dtype=dtype, **options)
         layer._hold(packed)
         layer.bias = None if bias is None else bias.detach().to(packed.codes.device, copy=True).contiguous()
         if row_scales is None:
@@ -112,14 +116,21 @@ class Linear(Layer):
 
     @classmethod
     def from_linear(
-        cls, linear: nn.Linear, *, op: str = "mxfp4-w4a16", rule: str | None = None, input_scale: float | None = None
+        cls,
+        linear: nn.Linear,
+        *,
+        op: str = "mxfp4-w4a16",
+        rule: str | None = None,
+        input_scale: float | None = None,
+        accumulate: str | None = None,
     ) -> "Linear":
         """Quantises the weights by the format's default rule."""
         format = _core.format_of(op)
         if linear.in_features % _core.block_size(format) != 0:
             raise ValueError(f"in_features is {linear.in_features}; expected a multiple of {_core.block_size(format)}")
         values = linear.weight.detach()
-        options: dict[str, Any] = {"op": op, "rule": rule, "input_scale": input_scale, "dtype": values.dtype}
+        options: dict[str, Any] = {"op": op, "rule": rule, "input_scale": input_scale, "accumulate": accumulate}
+        options["dtype"] = values.dtype
         if values.is_meta:
             return cls(linear.in_features, linear.out_features, bias=linear.bias is not None, device="meta", **options)
         return cls.from_weight(quantize(_ops.addressable(values), format=format), bias=linear.bias, **options)
@@ -133,13 +144,19 @@ class Linear(Layer):
         op: str | None = None,
         expert: int | None = None,
         config: object = None,
+        accumulate: str | None = None,
     ) -> "Linear":
         """The layer `name` of a gpt-oss, Quark, ModelOpt, compressed-tensors or DeepSeek-V4 checkpoint.
 
         `config` tells its op: the checkpoint's folder or config.json, or that as a mapping or transformers' object.
+        Where the checkpoint chooses the op `mxfp4`, `accumulate` defaults to `fast`.
         """
         scheme = None if config is None else scheme_in(config, name)
-        return cls._from_matrix(name, one_expert(read_matrix(tensors, name, scheme, op), name, expert))
+        matrix = one_expert(read_matrix(tensors, name, scheme, op), name, expert)
+        check_choices(matrix.op, matrix.rule, accumulate)
+        layer = cls._from_matrix(name, matrix)
+        layer.accumulate = accumulate or ("fast" if op is None and layer.op == "mxfp4" else None)
+        return layer
 
     @classmethod
     def _from_matrix(
@@ -215,8 +232,9 @@ class Linear(Layer):
             self.scale_layout,
             bias,
             self.global_scale,
-            self.input_scale,
+            None if self.op == "mxfp4-w4a8" and self.rule != "static" else self.input_scale,
             self.rule,
+            accumulate=self.accumulate,
         )
         return result
 
@@ -224,25 +242,27 @@ class Linear(Layer):
         if self.input_factors is not None:
             x = (x * self.input_factors).to(x.dtype)
         factors: dict[str, object] = {"alpha_tensor": self.row_scales}
-        if self._scalars is not None and self.op == "nvfp4":
+        is_scaled = takes_input_scale(self.op, self.rule)
+        if self._scalars is not None and is_scaled:
             factors["a_global_scale_tensor"] = self._scalars[1, :1]
         if self._scalars is not None and self.row_scales is None:
-            factors |= {"alpha_tensor": self._scalars[2, :1], "alpha_is_whole": self.op == "nvfp4"}
+            factors |= {"alpha_tensor": self._scalars[2, :1], "alpha_is_whole": is_scaled}
         arguments = (x, self.codes, self.scales, self.op, self.layout, self.scale_layout, bias)
-        result: torch.Tensor = _ops.gemm(*arguments, rule=self.rule, **factors)
+        result: torch.Tensor = _ops.gemm(*arguments, rule=self.rule, accumulate=self.accumulate, **factors)
         return result
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
-        return f"{sizes}, bias={self.bias is not None}, op={self.op}"
+        return f"{sizes}, bias={self.bias is not None}, op={self._op_text()}"
 
     def get_extra_state(self) -> torch.Tensor:
-        return state_tensor({"version": _STATE_VERSION} | {field: getattr(self, field) for field in _STORED_FIELDS})
+        return state_tensor(self._versioned({field: getattr(self, field) for field in _STORED_FIELDS}))
 
     def set_extra_state(self, state: torch.Tensor) -> None:
-        stored = read_state(state, _STATE_VERSION, _STORED_FIELDS)
+        stored = read_state(state, STATE_VERSION, _STORED_FIELDS)
         for field in _STORED_FIELDS:
             setattr(self, field, stored[field])
+        self.accumulate = stored.get("accumulate")
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: object
@@ -252,7 +272,7 @@ class Linear(Layer):
         if state is None and prefix + "codes" in state_dict:
             raise ValueError(f"{prefix}_extra_state is missing; expected it beside the codes, whose layout it names")
         if state is not None:
-            stored = read_state(state, _STATE_VERSION, _STORED_FIELDS)
+            stored = read_state(state, STATE_VERSION, _STORED_FIELDS)
             if not metadata.get("assign_to_params_buffers") and self._keeps_layout(stored, state_dict, prefix):
                 given = (state_dict[prefix + name].cpu() for name in ("codes", "scales"))
                 weight = Fp4Tensor(
@@ -288,7 +308,7 @@ class Linear(Layer):
             object.__setattr__(self, "_given_weight", value)
             return
         super().__setattr__(name, value)
-        if name in ("op", "global_scale", "input_scale") and "_scalars" in self._buffers:
+        if name in ("op", "rule", "global_scale", "input_scale") and "_scalars" in self._buffers:
             self._mirror_scalars()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -313,13 +333,14 @@ class Linear(Layer):
     def _mirror_scalars(self) -> None:
         # Buffers are slow to reach, and every call asks these.
         self._has_vectors = any(getattr(self, name) is not None for name in _OPTIONAL_TENSORS)
-        self._has_scalars = self.op.startswith("nvfp4")
+        is_scaled = takes_input_scale(self.op, self.rule)
+        self._has_scalars = is_scaled or self.op.startswith("nvfp4")
         if not self._has_scalars:
             self._scalars = None
             return
         # Rows of 16 bytes, since compilers copy inputs that are not aligned so.
         scalars = torch.ones(3, 4, dtype=torch.float32, device="cpu")
-        scalars[0], scalars[1] = float(self.global_scale), float(self.input_scale) if self.op == "nvfp4" else 1.0
+        scalars[0], scalars[1] = float(self.global_scale), float(self.input_scale) if is_scaled else 1.0
         scalars[2] = scalars[0] * scalars[1]
         if self._scalars is None or self._scalars.device != self.codes.device:
             self._scalars = scalars.to(self.codes.device)

@@ -6,14 +6,13 @@ from typing import Any
 import torch
 
 from . import _core, _ops
-from ._layer import Layer, autocast_dtype
+from ._layer import STATE_VERSION, Layer, autocast_dtype, check_choices
 from ._state import in_native_layouts, is_foreign, native_layouts, read_state, state_tensor
 from ._tensors import Experts, Fp4Tensor, empty_fp4, repack
 
 MOST_EXPERTS = 1024
 MOST_EXPERTS_PER_TOKEN = 16
 
-_STATE_VERSION = 1
 _WEIGHTS = ("w13", "w2")
 _FP32_TENSORS = ("w13_global", "w2_global", "x_global", "mid_global")
 _EXPERTS_TENSORS = ("w13_bias", "w2_bias", *_FP32_TENSORS)
@@ -68,7 +67,7 @@ class MoE(Layer):
                 raise ValueError(f"{name} is {size}; expected a multiple of {_core.block_size(format)}")
         self.num_experts, self.hidden_size, self.intermediate_size = num_experts, hidden_size, intermediate_size
         self.op, self.activation = op, activation
-        self.rule: str | None = None
+        self.rule = None
         self.limit: float | None = None
         self.weight_on_input = False
         self.gate_layout, runs = ("halves", 1) if activation == "relu2" else ("interleaved", 2)
@@ -89,6 +88,7 @@ class MoE(Layer):
         *,
         op: str | None = None,
         rule: str | None = None,
+        accumulate: str | None = None,
         expert_map: torch.Tensor | None = None,
         weight_on_input: bool = False,
         topk: int | None = None,
@@ -102,9 +102,11 @@ class MoE(Layer):
         op = op or f"{experts.w13.format}-w4a16"
         if _core.format_of(op) != experts.w13.format:
             raise ValueError(f"w13.format is {experts.w13.format}; expected {_core.format_of(op)} for the op {op}")
+        check_choices(op, rule, accumulate)
         packed = repack(experts)
         layer = cls(*packed.w2.shape, op=op, activation=packed.activation, device="meta")
-        layer.rule, layer.weight_on_input, layer.topk, layer._dtype = rule, weight_on_input, topk, dtype
+        layer.rule, layer.accumulate = rule, accumulate
+        layer.weight_on_input, layer.topk, layer._dtype = weight_on_input, topk, dtype
         layer.gate_layout, layer.limit = packed.gate_layout, None if packed.limit is None else float(packed.limit)
         for name in _WEIGHTS:
             layer._hold(name, getattr(packed, name))
@@ -154,21 +156,22 @@ class MoE(Layer):
             self.rule,
             self.expert_map,
             self.weight_on_input,
+            self.accumulate,
         )
         return result
 
     def extra_repr(self) -> str:
-        fields = ("num_experts", "hidden_size", "intermediate_size", "op", "activation")
-        return ", ".join(f"{field}={getattr(self, field)}" for field in fields)
+        sizes = (f"{field}={getattr(self, field)}" for field in ("num_experts", "hidden_size", "intermediate_size"))
+        return f"{', '.join(sizes)}, op={self._op_text()}, activation={self.activation}"
 
     def get_extra_state(self) -> torch.Tensor:
-        return state_tensor({"version": _STATE_VERSION, "topk": self.topk} | self._fields())
+        return state_tensor(self._versioned({"topk": self.topk} | self._fields()))
 
     def set_extra_state(self, state: torch.Tensor) -> None:
-        stored = read_state(state, _STATE_VERSION, _STORED_FIELDS)
+        stored = read_state(state, STATE_VERSION, _STORED_FIELDS)
         for field in _STORED_FIELDS:
             setattr(self, field, stored[field])
-        self.topk = stored.get("topk") or self.topk
+        self.topk, self.accumulate = stored.get("topk") or self.topk, stored.get("accumulate")
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *rest: object
@@ -190,7 +193,7 @@ class MoE(Layer):
 
     def _make_room(self, given: dict[str, Any], prefix: str, *, keep_layouts: bool) -> None:
         """Fits the buffers to a state. Captured graphs may rely on their layouts, so the state is repacked to those."""
-        stored = read_state(given["_extra_state"], _STATE_VERSION, _STORED_FIELDS)
+        stored = read_state(given["_extra_state"], STATE_VERSION, _STORED_FIELDS)
         device = self.w13_codes.device
         for name in _WEIGHTS:
             own, weight = self._weight(name), _weight_of(name, given, stored)

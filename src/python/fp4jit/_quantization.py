@@ -18,6 +18,8 @@ class Scheme:
     rule: str | None = None
     other: str | None = None
     """A quantisation that no op follows, as in "FP8 weights"."""
+    may_be_uncalibrated: bool = False
+    """Whether an export under the rule `static` may lack its scales. Then the rule `token` takes its place."""
 
 
 class Quantization:
@@ -32,7 +34,9 @@ class Quantization:
 
     def scheme(self, name: str, alias: str = "") -> Scheme:
         """A config may know a layer by its name in the files, or by the one that it has in the model."""
-        return Scheme(*(field or None for field in self._reader.scheme(name, alias)))
+        op, rule, other = (field or None for field in self._reader.scheme(name, alias))
+        # ModelOpt's recipe for FP8 activations calibrates nothing by default.
+        return Scheme(op, rule, other, may_be_uncalibrated=rule == "static" and self.convention == "ModelOpt")
 
     def __reduce__(self) -> tuple[type, tuple[object]]:
         return type(self), (json.loads(self._text),)

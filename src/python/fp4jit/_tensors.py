@@ -139,14 +139,18 @@ def quantize(
     return out
 
 
+def check_fp8_rule(rule: str) -> None:
+    if rule not in ("token", "static", "rceil", "floor"):
+        raise ValueError(f"rule is {rule!r}; expected 'token', 'static', 'rceil' or 'floor' for FP8")
+
+
 def empty_fp8(like: Array, shape: Sequence[int], rule: str, scale: float | Array) -> Fp8Tensor:
     """Sizes may be symbolic, as under torch.compile."""
     *rows, k = shape
     block = _core.block_size("mxfp4")
     if k == 0 or k % block != 0:
         raise ValueError(f"x has shape {list(shape)}; expected its last size to be a multiple of {block}")
-    if rule not in ("token", "static", "rceil", "floor"):
-        raise ValueError(f"rule is {rule!r}; expected 'token', 'static', 'rceil' or 'floor'")
+    check_fp8_rule(rule)
     if rule == "static":
         if scale is None:
             raise ValueError("scale is None; expected the largest magnitude of x / 448, which the rule static needs")

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import nn
@@ -32,25 +33,29 @@ class _Problem:
     width: int
     rest: tuple[object, ...]
 
+    def _choices(self) -> dict[str, Any]:
+        return {"op": self.layer.op, "rule": self.layer.rule, "accumulate": self.layer.accumulate}
+
     def warm_up(self, x: torch.Tensor) -> None:
         layer = self.layer
         if isinstance(layer, Linear):
-            _products.warm_up(x, layer.fp4_weight, op=layer.op, rule=layer.rule)
+            _products.warm_up(x, layer.fp4_weight, **self._choices())
         else:
-            _moe.warm_up_moe(x, layer.experts, layer.topk or 0, op=layer.op, rule=layer.rule)
+            _moe.warm_up_moe(x, layer.experts, layer.topk or 0, **self._choices())
 
     def tune(self, tokens: int, db: Path | None, seconds: float) -> Tuned:
         layer, x = self.layer, torch.empty(tokens, self.width, device=self.device, dtype=self.dtype)
         if isinstance(layer, Linear):
-            return _products.tune(x, layer.fp4_weight, op=layer.op, rule=layer.rule, db=db, seconds=seconds)
-        return _moe.tune_moe(x, layer.experts, layer.topk or 0, op=layer.op, rule=layer.rule, db=db, seconds=seconds)
+            return _products.tune(x, layer.fp4_weight, **self._choices(), db=db, seconds=seconds)
+        return _moe.tune_moe(x, layer.experts, layer.topk or 0, **self._choices(), db=db, seconds=seconds)
 
 
 def _problem_of(name: str, layer: Linear | MoE, dtype: torch.dtype) -> _Problem:
     weights = [layer.fp4_weight] if isinstance(layer, Linear) else [layer.experts.w13, layer.experts.w2]
     if weights[0].codes.is_meta:
         raise ValueError(f"{name or 'model'} is on the meta device; expected its weights to be loaded")
-    rest: list[object] = [layer.op, layer.rule, *((each.shape, each.layout, each.scale_layout) for each in weights)]
+    rest: list[object] = [layer.op, layer.rule, layer.accumulate == "fast"]
+    rest += [(each.shape, each.layout, each.scale_layout) for each in weights]
     if isinstance(layer, MoE):
         if layer.topk is None:
             raise ValueError(f"{name or 'model'} has no topk; set that attribute to the experts for each token")

@@ -15,6 +15,8 @@ from transformers.utils import cached_file
 
 from . import _core
 from . import torch as _layers  # noqa: F401  (gives the layers their public names)
+from ._layer import Layer, check_accumulate
+from ._preferences import NOTHING_FOR_FP8, Preferences
 from ._quantization import Quantization, read_json
 from ._transformers.quantizer import METHOD, Config
 from ._warm_up import DEFAULT_MAX_TOKENS, check_tokens, warm_up_after_loading
@@ -25,12 +27,25 @@ _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "proxies", "r
 _REFUSED_OPTIONS = ("quantization_config", "state_dict", "gguf_file", "tp_plan", "distributed_config", "device_mesh")
 
 
-def from_pretrained(path: str | os.PathLike[str], *, max_tokens: int = DEFAULT_MAX_TOKENS, **kwargs: Any) -> Any:  # noqa: ANN401
+def from_pretrained(
+    path: str | os.PathLike[str],
+    *,
+    max_tokens: int = DEFAULT_MAX_TOKENS,
+    accumulate: str | None = None,
+    fp8_activations: bool = False,
+    **kwargs: Any,  # noqa: ANN401
+) -> Any:  # noqa: ANN401
     """The model of an FP4 checkpoint, from a folder or the Hub, with fp4jit's layers. `kwargs` go to transformers.
 
     Without a `device_map` it goes to the current GPU, if there is one. It comes warm for calls of up to `max_tokens`
     tokens; 0 compiles nothing ahead.
+
+    `accumulate` is for layers under the op `mxfp4`: by default `fast`, or what a saved model has. `fp8_activations`
+    gives the op `mxfp4-w4a8` to MXFP4 layers whose activations would stay in 16 bits.
     """
+    check_accumulate("accumulate", accumulate)
+    if not isinstance(fp8_activations, bool):
+        raise TypeError(f"fp8_activations is {fp8_activations!r}; expected True or False")
     if max_tokens != 0:
         check_tokens("max_tokens", max_tokens)
     for name in _REFUSED_OPTIONS:
@@ -44,11 +59,16 @@ def from_pretrained(path: str | os.PathLike[str], *, max_tokens: int = DEFAULT_M
     model_class = _model_class(config, kwargs)
     on_gpu = kwargs.get("device_map") is None and torch.cuda.is_available() and not _core.simulates()
     _take_over(config, path, hub, device="cuda" if on_gpu else None, key_mapping=kwargs.get("key_mapping"))
+    is_exported = bool(config.quantization_config.get("exported"))
+    preferences = Preferences(accumulate or ("fast" if is_exported else None), fp8_activations)
 
     wants_report = kwargs.pop("output_loading_info", False)
     model, report = model_class.from_pretrained(path, config=config, output_loading_info=True, **hub, **kwargs)
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f"{os.fspath(path)} lacks {len(missing)} tensors of {type(model).__name__}: {missing[:4]}")
+    took_fp8 = [preferences.apply(layer) for layer in model.modules() if isinstance(layer, Layer)]
+    if fp8_activations and not any(took_fp8):
+        warnings.warn(f"fp8_activations {NOTHING_FOR_FP8}", stacklevel=2)
     if max_tokens != 0:
         warm_up_after_loading(model, max_tokens)
     return (model, report) if wants_report else model

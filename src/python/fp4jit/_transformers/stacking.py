@@ -7,6 +7,7 @@ import torch
 
 from .._checkpoints import Matrix
 from .._experts_modules import ExpertsForm
+from .._layer import takes_input_scale
 from .._moe_module import MoE
 from .._tensors import empty_fp4
 
@@ -77,7 +78,7 @@ def stack_experts(form: ExpertsForm, parts: list[Part], read: Callable[[str], Ma
         if model.weight.format == "nvfp4":
             is_gated = stack is first and form.activation != "relu2"
             tensors[f"{name}_global"] = stack.global_scales if is_gated else stack.global_scales[:, 0].contiguous()
-        if model.op == "nvfp4":
+        if takes_input_scale(model.op, model.rule):
             # The input is quantised once for all experts, so it takes the scale that clips for none.
             tensors[f"{input_name}_global"] = torch.tensor([stack.input_scale], dtype=torch.float32)
     on_device = {name: tensor.to(device) for name, tensor in tensors.items()}
