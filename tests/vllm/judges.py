@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import torch
 from moe_reference import Layer, assert_close, through_nvfp4
-from reference import decode, from_bf16_bits, quantize_mxfp4
+from reference import decode, from_bf16_bits, quantize_mxfp4, through_fp8
 from safetensors.torch import load_file
 
 BLOCK = "model.layers.0."
@@ -68,13 +68,16 @@ class Stored:
     def values(self, name):
         return decode(*self.bytes(name), self.format) * self.factor(name, "weight")
 
-    def dense_case(self, name):
+    def dense_case(self, name, rule=None):
         parts = [BLOCK + part for part in FUSED[name]]
         weight = np.concatenate([self.values(part) for part in parts])
         x = torch.randn(16, weight.shape[1], generator=self.random).bfloat16()
         taken = x.double().numpy()
+        input_scale = max(self.factor(part, "input") for part in parts)
         if self.op == "nvfp4":
-            taken = through_nvfp4(taken, max(self.factor(part, "input") for part in parts))
+            taken = through_nvfp4(taken, input_scale)
+        elif self.op == "mxfp4-w4a8":
+            taken = through_fp8(taken, rule, input_scale)
         elif self.op == "mxfp4":
             taken = decode(*quantize_mxfp4(taken))
         return (BLOCK + name, x), taken @ weight.T

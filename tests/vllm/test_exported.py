@@ -45,8 +45,11 @@ def test_4_bit_activations(engine, exported, name):
     assert_ran(found, folder, [op])
 
 
-def test_fp8_activations_are_left_to_vllm(engine, exported):
-    (found,) = engine.attempt(exported / "quark-llama-mxfp4_fp8")
-    assert found.log[1].startswith("fp4jit left 8 layers to vLLM, for MXFP4 weights with FP8 activations: model.")
-    assert "took no layer" in found.log[2]
-    assert not found.misses
+def test_fp8_activations(engine, exported):
+    folder = exported / "quark-llama-mxfp4_fp8"
+    dense = recorded_cases(folder)
+    found = engine.run(folder, probes=probes_of(dense))
+    assert_cases(found, dense, 0.025)
+    assert_logits(found.logits, stored_logits(folder), 0.11)
+    assert_ran(found, folder, ["mxfp4-w4a8"])
+    assert found.log[0].startswith("fp4jit took 8 layers as mxfp4-w4a8 (rule static): model.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from engines import Engine
 from judges import (
     BLOCK,
     EXPERTS,
@@ -17,7 +18,7 @@ from judges import (
     probes_of,
     stored_logits,
 )
-from made_checkpoints import DEEPSEEK_V4, GPT_OSS, compressed_tensors, make, modelopt
+from made_checkpoints import DEEPSEEK_V4, GPT_OSS, Convention, compressed_tensors, make, modelopt
 
 WEIGHT_ONLY = modelopt("W4A16_NVFP4")
 # vLLM would choose by the processor.
@@ -41,12 +42,12 @@ def test_weight_only_models_with_unequal_global_scales(engine, tmp_path, model_t
     assert_ran(found, tmp_path, [convention.format + "-w4a16"])
 
 
-def check_quantised_activations(engine, folder, op):
+def check_quantised_activations(engine, folder, op, rule=None, flags=()):
     stored = Stored(folder, op)
-    cases = {"qkv": stored.dense_case("self_attn.qkv_proj"), "experts": stored.experts_case()}
+    cases = {"qkv": stored.dense_case("self_attn.qkv_proj", rule), "experts": stored.experts_case(rule)}
     found = engine.run(folder, probes=probes_of(cases))
     assert_cases(found, cases, 0.015)
-    assert_ran(found, folder, [op])
+    assert_ran(found, folder, [op], *flags)
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,22 @@ def test_quarks_nvfp4_experts(engine, exported, tmp_path):
     config["exclude"].append(BLOCK + "mlp.gate")
     make(tmp_path, "qwen3_moe", replace(modelopt("NVFP4"), config=config, input_global="input_scale_2"))
     check_quantised_activations(engine, tmp_path, "nvfp4")
+
+
+@pytest.mark.parametrize(("input_global", "rule"), [("input_scale", "static"), (None, "token")])
+def test_modelopts_fp8_activations_with_and_without_calibration(engine, tmp_path, input_global, rule):
+    make(tmp_path, "qwen3_moe", Convention(modelopt("W4A8_MXFP4_FP8").config, "mxfp4", input_global=input_global))
+    check_quantised_activations(engine, tmp_path, "mxfp4-w4a8", rule, ["--rule", rule])
+
+
+def test_fp8_activations_and_exact_sums_on_request(tmp_path_factory, tmp_path):
+    wishes = {"FP4JIT_VLLM": "1", "FP4JIT_VLLM_FP8_ACTIVATIONS": "1", "FP4JIT_VLLM_ACCUMULATE": "exact"}
+    with Engine(tmp_path_factory.mktemp("asked"), **wishes) as asked:
+        make(tmp_path, "qwen3_moe", compressed_tensors("mxfp4", quantises_inputs=False))
+        check_quantised_activations(asked, tmp_path, "mxfp4-w4a8", "token", ["--fp8-activations"])
+        make(tmp_path, "qwen3_moe", compressed_tensors("mxfp4", quantises_inputs=True))
+        check_quantised_activations(asked, tmp_path, "mxfp4", flags=["--accumulate", "exact"])
+        assert "FP4JIT_VLLM_FP8_ACTIVATIONS changes nothing" in asked.output()
 
 
 def test_quarks_gpt_oss(engine, exported, tmp_path):

@@ -4,6 +4,8 @@ import logging
 import os
 
 VARIABLE = "FP4JIT_VLLM"
+ACCUMULATE_VARIABLE = "FP4JIT_VLLM_ACCUMULATE"
+FP8_VARIABLE = "FP4JIT_VLLM_FP8_ACTIVATIONS"
 KNOWN_VERSION = "0.36.0"
 
 # vLLM prints what is logged under its own name.

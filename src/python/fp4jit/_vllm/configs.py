@@ -1,6 +1,7 @@
 """vLLM's quantisation configs, changed to offer each layer to fp4jit before they select a kernel of their own."""
 
 import json
+import os
 from typing import Any
 
 from torch import nn
@@ -22,7 +23,9 @@ from vllm.model_executor.layers.quantization.quark import quark
 from vllm.model_executor.layers.quantization.quark import utils as quark_utils
 from vllm.model_executor.layers.vocab_parallel_embedding import ParallelLMHead
 
-from . import loading, log
+from .._layer import check_accumulate
+from .._preferences import Preferences
+from . import ACCUMULATE_VARIABLE, FP8_VARIABLE, loading, log
 from .dense import Fp4jitLinearMethod
 from .experts import experts_method
 from .obstacles import obstacle
@@ -30,21 +33,38 @@ from .parameters import COMPRESSED_TENSORS, MODELOPT, QUARK
 from .schemes import Checkpoint
 
 
+def _preferences() -> Preferences:
+    accumulate, fp8 = os.environ.get(ACCUMULATE_VARIABLE) or "fast", os.environ.get(FP8_VARIABLE, "")
+    check_accumulate(ACCUMULATE_VARIABLE, accumulate)
+    if fp8 not in ("", "0", "1"):
+        raise ValueError(f"{FP8_VARIABLE} is {fp8!r}; expected 1 or 0")
+    return Preferences(accumulate, fp8 == "1")
+
+
 class _Offering(QuantizationConfig):
     """Pickled for vLLM's workers, so it holds plain data."""
 
     tensor_names = MODELOPT
     fp4jit_checkpoint = Checkpoint("{}")
+    fp4jit_preferences = Preferences("fast", fp8_activations=False)
     fp4jit_causes: tuple[str, ...] = ()
+    fp4jit_has_stand_in = False
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "_Offering":
         # vLLM adds these before, and changes others here.
         added = ("_online_quantization_args", "total_num_heads", "total_num_kv_heads")
         text = json.dumps({"quantization_config": {key: config[key] for key in config if key not in added}})
-        made: _Offering = super().from_config(config)
-        made.fp4jit_checkpoint = Checkpoint(text)
+        stand_in = cls.stand_in_for(config)
+        made: _Offering = super().from_config(stand_in or config)
+        made.fp4jit_checkpoint, made.fp4jit_preferences = Checkpoint(text), _preferences()
+        made.fp4jit_has_stand_in = stand_in is not None
         return made
+
+    @classmethod
+    def stand_in_for(cls, config: dict[str, Any]) -> dict[str, Any] | None:
+        """What vLLM reads in place of a config that it would refuse. Then it can take no quantised layer."""
+        return None
 
     def maybe_update_config(self, model_name: str, hf_config: Any = None, revision: str | None = None) -> None:  # noqa: ANN401
         super().maybe_update_config(model_name, hf_config=hf_config, revision=revision)
@@ -72,6 +92,8 @@ class _Offering(QuantizationConfig):
                 if isinstance(layer, RoutedExperts):
                     return experts_method(layer, prefix, scheme, self.tensor_names)
                 return Fp4jitLinearMethod(prefix, scheme, self.tensor_names)
+        if cause is not None and self.fp4jit_has_stand_in:
+            raise ValueError(f"fp4jit cannot take {prefix}, for {cause}, and vLLM lacks the checkpoint's algorithm")
         layer.fp4jit_left_for = cause
         # vLLM may have no kernel for it either, and then loading ends before the report.
         if cause is not None and cause not in self.fp4jit_causes:
@@ -88,7 +110,11 @@ class _OfferingModelOpt(_Offering):
 
 
 class Fp4jitModelOptConfig(_OfferingModelOpt, modelopt.ModelOptNvFp4Config):
-    pass
+    @classmethod
+    def stand_in_for(cls, config: dict[str, Any]) -> dict[str, Any] | None:
+        if str(config.get("quant_algo")).upper() != "W4A8_MXFP4_FP8":
+            return None
+        return config | {"quant_algo": "W4A16_NVFP4", "group_size": 16}
 
 
 class Fp4jitModelOptMixedConfig(_OfferingModelOpt, modelopt.ModelOptMixedPrecisionConfig):

@@ -9,6 +9,7 @@ from torch import nn
 from vllm.model_executor.layers.linear import LinearMethodBase, register_weight_loader_v2_supported_method
 from vllm.model_executor.parameter import ModelWeightParameter, PerTensorScaleParameter
 
+from .._layer import takes_input_scale
 from .._tensors import dequantize
 from ..torch import Linear
 from .parameters import Fp4Method, keeping_bits
@@ -54,10 +55,11 @@ class Fp4jitLinearMethod(Fp4Method, LinearMethodBase):
             else:
                 widths = torch.tensor([layer.logical_widths[part] for part in parts], device=factors.device)
                 row_scales = factors.repeat_interleave(widths)
-        if self.op == "nvfp4":
+        rule = self.rule_as_loaded(layer)
+        if takes_input_scale(self.op, rule):
             input_scale = self.read_globals(layer, self.names.input_global, parts).max().item()
         options: dict[str, Any] = {"input_scale": input_scale, "row_scales": row_scales, "dtype": self.dtype}
-        self.hand_over(layer, Linear.from_weight(weight, op=self.op, rule=self.rule, **options))
+        self.hand_over(layer, Linear.from_weight(weight, op=self.op, rule=rule, **options))
 
     def apply(self, layer: nn.Module, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
         if self.is_being_read:

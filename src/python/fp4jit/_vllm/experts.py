@@ -12,6 +12,7 @@ from vllm.model_executor.layers.fused_moe import FusedMoEConfig, FusedMoEMethodB
 from vllm.model_executor.utils import set_weight_attrs
 
 from .. import _core
+from .._layer import takes_input_scale
 from .._quantization import Scheme
 from .._tensors import Experts
 from ..torch import MoE
@@ -100,12 +101,13 @@ class Fp4jitMoEMethod(Fp4Method, FusedMoEMethodBase):
         if self.format == "nvfp4":
             first, second = (self.read_globals(layer, stem + self.names.weight_global) for stem in _STEMS)
             options |= {"w13_global": first if self.moe.is_act_and_mul else first.flatten(), "w2_global": second}
-        if self.op == "nvfp4":
+        rule = self.rule_as_loaded(layer, _STEMS)
+        if takes_input_scale(self.op, rule):
             options["x_global"], options["mid_global"] = (self._largest_input_scale(layer, stem) for stem in _STEMS)
         module = MoE.from_experts(
             Experts(*weights, **options),
             op=self.op,
-            rule=self.rule,
+            rule=rule,
             expert_map=layer.expert_map,
             weight_on_input=layer.apply_router_weight_on_input,
             topk=self.moe.experts_per_token,
@@ -134,9 +136,11 @@ class Fp4jitMoEMethod(Fp4Method, FusedMoEMethodBase):
         return result
 
 
-class Fp4jitModelOptMoEMethod(Fp4jitMoEMethod):
+class Fp4jitModelOptLikeMoEMethod(Fp4jitMoEMethod):
     """vLLM keeps the gate's and the up rows' `input_scale` apart only for a class with ModelOpt in its name."""
 
+
+class Fp4jitModelOptMoEMethod(Fp4jitModelOptLikeMoEMethod):
     def uses_weight_scale_2_pattern(self) -> bool:
         return True
 
@@ -144,4 +148,6 @@ class Fp4jitModelOptMoEMethod(Fp4jitMoEMethod):
 def experts_method(layer: RoutedExperts, name: str, scheme: Scheme, names: TensorNames) -> Fp4jitMoEMethod:
     assert scheme.op is not None
     as_modelopt = _core.format_of(scheme.op) == "nvfp4" and names.weight_global == "weight_scale_2"
+    if scheme.rule == "static":
+        return Fp4jitModelOptLikeMoEMethod(layer, name, scheme, names)
     return (Fp4jitModelOptMoEMethod if as_modelopt else Fp4jitMoEMethod)(layer, name, scheme, names)

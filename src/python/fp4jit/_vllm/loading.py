@@ -16,8 +16,10 @@ from vllm.model_executor.model_loader import utils as loader
 from vllm.platforms import current_platform
 
 from .. import __version__, configure
+from .._layer import Layer
+from .._preferences import NOTHING_FOR_FP8
 from .._warm_up import warm_up_after_loading
-from . import VARIABLE, log
+from . import FP8_VARIABLE, VARIABLE, log
 from .dense import Fp4jitLinearMethod
 from .parameters import Fp4Method
 
@@ -67,8 +69,7 @@ def _report(model: nn.Module, taken: dict[str, nn.Module]) -> None:
     by_op, by_cause = defaultdict(list), defaultdict(list)
     notes: dict[str, None] = {}
     for layer in taken.values():
-        method = layer.quant_method
-        by_op[method.op if method.rule is None else f"{method.op} (rule {method.rule})"].append(method.name)
+        by_op[_op_text(layer.fp4jit)].append(layer.quant_method.name)
         notes |= dict.fromkeys(layer.quant_config.fp4jit_checkpoint.notes)
     for name, layer in model.named_modules():
         if hasattr(layer, "fp4jit_left_for") and not isinstance(layer.quant_method, _UNQUANTISED):
@@ -79,8 +80,16 @@ def _report(model: nn.Module, taken: dict[str, nn.Module]) -> None:
         log.warning("fp4jit left %s", _listing(names, f"to vLLM, for {cause}"))
     for note in notes:
         log.info("fp4jit notes from the checkpoint's config: %s", note)
+    asked = any(layer.quant_config.fp4jit_preferences.fp8_activations for layer in taken.values())
+    if asked and not any(layer.quant_method.took_fp8 for layer in taken.values()):
+        log.warning("fp4jit finds that %s %s", FP8_VARIABLE, NOTHING_FOR_FP8)
     if not taken:
         log.warning("fp4jit took no layer of %s", type(model).__name__)
+
+
+def _op_text(layer: Layer) -> str:
+    fast = ", accumulate fast" * (layer.accumulate == "fast")
+    return layer.op if layer.rule is None else f"{layer.op} (rule {layer.rule}{fast})"
 
 
 def _listing(names: list[str], fate: str) -> str:

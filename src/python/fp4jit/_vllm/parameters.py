@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from vllm.config import get_current_vllm_config
 
 from .. import _core
 from .._checkpoints import check_block_scales, global_scales
+from .._layer import Layer
 from .._quantization import Scheme
 from .._tensors import Fp4Tensor
 
@@ -57,8 +58,13 @@ class Fp4Method:
     def __init__(self, name: str, scheme: Scheme, names: TensorNames) -> None:
         assert scheme.op is not None
         self.name, self.op, self.rule, self.names = name, scheme.op, scheme.rule, names
+        self.may_be_uncalibrated = scheme.may_be_uncalibrated
         self.format = _core.format_of(self.op)
         self.block = _core.block_size(self.format)
+        # Every exporter has this name for the scale of FP8 activations, and none inverts it.
+        if self.format == "mxfp4":
+            self.names = replace(names, input_global="input_scale", inverted=False)
+        self.took_fp8 = False
         self.scales_dtype = torch.uint8 if self.format == "mxfp4" else torch.float8_e4m3fn
         config = get_current_vllm_config()
         self.dtype: torch.dtype = config.model_config.dtype
@@ -67,7 +73,14 @@ class Fp4Method:
 
     def global_names(self) -> tuple[str, ...]:
         """A weight-only checkpoint may have input scales too, which stay unused."""
-        return (self.names.weight_global, self.names.input_global) if self.format == "nvfp4" else ()
+        if self.format == "nvfp4":
+            return self.names.weight_global, self.names.input_global
+        return (self.names.input_global,) if self.rule == "static" else ()
+
+    def rule_as_loaded(self, layer: nn.Module, stems: tuple[str, ...] = ("",)) -> str | None:
+        if not self.may_be_uncalibrated or self.has_dummy_weights:
+            return self.rule
+        return self.rule if any(getattr(layer, stem + self.names.input_global).any() for stem in stems) else "token"
 
     def read_weight(self, layer: nn.Module, stem: str = "") -> Fp4Tensor:
         if hasattr(layer, "fp4jit"):
@@ -86,11 +99,12 @@ class Fp4Method:
             return torch.ones_like(stored)
         return global_scales(f"{self.name}.{name}", stored, inverted=self.names.inverted).reshape(stored.shape)
 
-    def hand_over(self, layer: nn.Module, module: nn.Module, stems: tuple[str, ...] = ("",)) -> None:
+    def hand_over(self, layer: nn.Module, module: Layer, stems: tuple[str, ...] = ("",)) -> None:
         for stem in stems:
             for name in (self.names.scales, *self.global_names()):
                 delattr(layer, stem + name)
             # vLLM asks a layer's weight for its dtype and device.
             nothing = getattr(layer, stem + self.names.codes).data.new_empty(0)
             setattr(layer, stem + self.names.codes, nn.Parameter(nothing, requires_grad=False))
+        self.took_fp8 = layer.quant_config.fp4jit_preferences.apply(module)
         layer.fp4jit = module
