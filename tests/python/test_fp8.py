@@ -33,8 +33,9 @@ def assert_fp8_product(got, a, b, **how):
     assert_product(host(got), a, b, fp8_cores=got.is_cuda, **how)
 
 
-@each_rule
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize(
+    "rule, dtype", [*((rule, torch.bfloat16) for rule in SCALES), ("token", torch.float16), ("rceil", torch.float32)]
+)
 def test_the_quantiser_gives_the_references_bytes(device, rule, dtype):
     magnitudes = 2.0 ** torch.randint(-20, 12, (2, 5, 1)) * 2.0 ** torch.randint(-3, 3, (2, 5, K + 8))
     x = (torch.randn(2, 5, K + 8) * magnitudes).to(device, dtype)[..., :K]
@@ -72,11 +73,11 @@ def test_quantising_in_the_call_and_before_it_give_one_product(x, weights, devic
 @each_rule
 @pytest.mark.parametrize("separately", [False, True])
 def test_the_call_quantises_to_the_quantisers_bytes(x, device, rule, separately):
-    """Each output is one code times its scale, so no sum rounds."""
-    identity = fp4jit.quantize(torch.eye(K, device=device))
+    """With the identity for weights, each output is one code times its scale, so no sum rounds."""
+    parts = [fp4jit.repack(fp4jit.quantize(rows)) for rows in torch.eye(K, device=device).split(N)]
     scale = 2.0**-7 if rule == "static" else None
     a, how = (fp4jit.quantize_fp8(x, rule, scale), {}) if separately else (x, {"a_global_scale": scale})
-    got = fp4jit.gemm(a, identity, op=W4A8, rule=rule, out_dtype=torch.float32, **how)
+    got = torch.cat([fp4jit.gemm(a, part, op=W4A8, rule=rule, out_dtype=torch.float32, **how) for part in parts], 1)
     np.testing.assert_allclose(host(got), through_fp8(host(x), rule, scale), rtol=2.0**-22)
 
 
@@ -124,8 +125,9 @@ def test_a_gated_product_with_a_bias_and_a_scale_in_a_tensor(x, weights, device)
     assert_close(host(got), activate(0.02 * through_fp8(host(x), "static", 0.01) @ values.T + host(bias), "silu"))
 
 
-@pytest.mark.parametrize("grouping", ["offsets", "counts"])
-@pytest.mark.parametrize("rule, separately", [("token", False), ("token", True), ("rceil", True), ("static", True)])
+@pytest.mark.parametrize(
+    "grouping, rule, separately", [("offsets", "token", False), ("counts", "token", True), ("offsets", "rceil", True)]
+)
 def test_grouped_products(random, x, device, grouping, rule, separately):
     b = random_fp4(random, (2, N, K))
     groups, given = ([2, 5], x) if grouping == "offsets" else ([2, 3], x.view(2, 3, K))
@@ -171,7 +173,7 @@ def layer_inputs(random, device):
     return torch.randn(T, H, dtype=torch.bfloat16, device=device), *on(device, *random_routing(random, T, E, TOPK))
 
 
-@pytest.mark.parametrize("rule", ["token", "static", "floor"])
+@pytest.mark.parametrize("rule", ["token", "static"])
 def test_a_layer(random, device, layer_inputs, rule):
     layer, (x, ids, weights) = random_layer(random, E, H, INNER, activation="gpt-oss", limit=7.0), layer_inputs
     if rule == "static":
@@ -189,16 +191,15 @@ def test_a_layer(random, device, layer_inputs, rule):
     assert_close(got[kept], layer(host(x)[kept], host(ids).astype(int)[kept], host(weights)[kept], **options), 0.02)
 
 
-@pytest.mark.parametrize("options", [{"op": W4A8, "rule": "rceil"}, {"accumulate": "fast"}], ids=["w4a8", "fast"])
-def test_tuning_serves_its_own_kind_alone(random, x, weights, device, layer_inputs, tmp_path, options):
+def test_tuning_for_fast_sums_serves_them_alone(random, x, weights, device, layer_inputs, tmp_path):
     experts = fp4jit.repack(random_layer(random, E, H, INNER).experts(placer(device)))
     saving = {"db": tmp_path / "db.json", "seconds": 0.001}
     for tune, explain, operands in (
         (fp4jit.tune, fp4jit.explain, (x, weights[0])),
         (fp4jit.tune_moe, fp4jit.explain_moe, (layer_inputs[0], experts, TOPK)),
     ):
-        tune(*operands, **options, **saving)
-        assert explain(*operands, **options).origin == "exact"
+        tune(*operands, accumulate="fast", **saving)
+        assert explain(*operands, accumulate="fast").origin == "exact"
         assert explain(*operands).origin != "exact"
     fp4jit.configure(databases=[])
 

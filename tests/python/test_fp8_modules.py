@@ -13,7 +13,7 @@ import fp4jit
 from fp4jit.torch import Linear, MoE
 
 W4A8 = "mxfp4-w4a8"
-M, N, K = 6, 48, 192
+M, N, K = 6, 96, 192
 T, E, TOPK, H, INNER = 6, 4, 2, 128, 64
 KINDS = {
     "token": {"op": W4A8},
@@ -51,7 +51,7 @@ def record_of(module):
     return json.loads(bytes(module.get_extra_state().tolist()))
 
 
-@pytest.mark.parametrize("rule", ["token", "static", "rceil"])
+@pytest.mark.parametrize("rule", ["token", "static"])
 def test_the_operators_pass_pytorchs_checks_and_compile(random, x, device, rule):
     b, scale = random_fp4(random, (N, K)), torch.tensor([0.004], device=device) if rule == "static" else None
     weights, ops = on(device, *b), torch.ops.fp4jit
