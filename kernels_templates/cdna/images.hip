@@ -153,7 +153,8 @@ class Staged {
 
     METHOD Piece piece(int fragment, int index) const {
       using Image = ValueImage<Side>;
-      const u32 own = Image::offset_of(lane_row(), k / kChunkK * Side::kPiecesPerChunk + lane_group() * Side::kGroupStride + index * Side::kPieceStride);
+      const u32 own = Image::offset_of(lane_row(), k / kChunkK * Side::kPiecesPerChunk +
+                                                       lane_group() * Side::kGroupStride + index * Side::kPieceStride);
       constexpr int kRowBytes = Image::kRowCells * Image::kCellBytes;
       return *reinterpret_cast<const Piece*>(part + first_row * kRowBytes + own + fragment * kFragmentRows * kRowBytes);
     }

@@ -97,8 +97,8 @@ DEVICE Vector<int, 8> scaled_operand(Piece first, Piece second = {}) {
 template <int kByteA, int kByteB>
 DEVICE Floats mfma_fp4(Piece a, u32 a_scale, Piece b, u32 b_scale, Floats sums) {
   constexpr int kE2m1 = 4;
-  return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(scaled_operand(a), scaled_operand(b), sums, kE2m1, kE2m1, kByteA, a_scale,
-                                                          kByteB, b_scale);
+  return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(scaled_operand(a), scaled_operand(b), sums, kE2m1, kE2m1,
+                                                          kByteA, a_scale, kByteB, b_scale);
 }
 
 // The same where `b` is E4M3. Its lane gives the 16 values from 16 * (l / 16) and the 16 that lie 64 further on, but
@@ -106,8 +106,8 @@ DEVICE Floats mfma_fp4(Piece a, u32 a_scale, Piece b, u32 b_scale, Floats sums) 
 template <int kByteA>
 DEVICE Floats mfma_fp4_by_fp8(Piece a, u32 a_scale, Piece b_first, Piece b_second, u32 b_scale, Floats sums) {
   constexpr int kE2m1 = 4, kE4m3 = 0;
-  return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(scaled_operand(a), scaled_operand(b_first, b_second), sums, kE2m1,
-                                                          kE4m3, kByteA, a_scale, 0, b_scale);
+  return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(scaled_operand(a), scaled_operand(b_first, b_second), sums,
+                                                          kE2m1, kE4m3, kByteA, a_scale, 0, b_scale);
 }
 
 // 16x16x32 on bf16 or fp16, with 8 values per lane.

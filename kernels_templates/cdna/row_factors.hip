@@ -14,7 +14,8 @@ class RowFactors {
 
   METHOD void apply(Sums& sums) const {
     if constexpr (kHasRowFactors) {
-      UNROLL for (int slot = 0; slot < kSlots; ++slot) sums.of[slot / kFragmentsN][slot % kFragmentsN] *= of_[slot / kFragmentsN];
+      UNROLL for (int slot = 0; slot < kSlots; ++slot) sums.of[slot / kFragmentsN][slot % kFragmentsN] *=
+          of_[slot / kFragmentsN];
     }
   }
 

@@ -45,9 +45,9 @@ struct ExpertArguments {
   const void* ids;     // of each slot's expert, or else the groups' ends or counts
   const int* expert_map;
   const unsigned char* slot_weights;
-  int* inputs_of_rows;           // the row of A that each row of C takes
-  int* rows_of_slots;            // -1 for a slot that adds nothing
-  RowsArguments conversion;      // where A must be converted first
+  int* inputs_of_rows;       // the row of A that each row of C takes
+  int* rows_of_slots;        // -1 for a slot that adds nothing
+  RowsArguments conversion;  // where A must be converted first
   const float* expert_alpha;
   unsigned char* c_scale;       // where C is FP4 or FP8
   const float* c_global_scale;  // where C is quantised under one

@@ -11,7 +11,9 @@ DEVICE void convert_given_rows(const KernelArguments& args, u32 group, u32 group
     }
     // Nothing has written the intermediate's rows of slots without an expert.
     if (kGrouping == Grouping::moe_down && experts.is_listed) {
-      const int own = experts.rows_of_slots ? experts.rows_of_slots[row] : expert_of_slot(args, row) == kNoExpert ? -1 : row;
+      const int own = experts.rows_of_slots                    ? experts.rows_of_slots[row]
+                      : expert_of_slot(args, row) == kNoExpert ? -1
+                                                               : row;
       return {own >= 0, static_cast<u32>(greater(own, 0)), static_cast<u32>(greater(own, 0))};
     }
     if (!kGathers || !experts.weighs_input) return {true, row, row};

@@ -18,17 +18,20 @@ class GivenBlock {
   // One that does not exist holds zeros.
   METHOD GivenBlock(const RowsArguments& args, u32 row, u32 block, bool exists) {
     if (!exists) return;
-    words_ = reinterpret_cast<const Words<kWords>*>(args.given + group_y() * args.batch_stride + row * args.row_stride)[block];
+    words_ = reinterpret_cast<const Words<kWords>*>(args.given + group_y() * args.batch_stride +
+                                                    row * args.row_stride)[block];
     if constexpr (kScaled) {
-      scale_ = args.given_scales[group_y() * args.scale_batch_stride + scale_row_offset<kGivenScaleLayout>(row, kRowBlocks) +
-                                 scale_column_offset<kGivenScaleLayout>(block)];
+      scale_ =
+          args.given_scales[group_y() * args.scale_batch_stride + scale_row_offset<kGivenScaleLayout>(row, kRowBlocks) +
+                            scale_column_offset<kGivenScaleLayout>(block)];
     }
   }
 
   // The products are rounded to the values' type.
   METHOD void weigh(float weight) {
     if constexpr (is_16_bit(kType)) {
-      UNROLL for (int i = 0; i < kWords; ++i) words_[i] = round_pair<kType>(weight * value(2 * i), weight * value(2 * i + 1));
+      UNROLL for (int i = 0; i < kWords; ++i) words_[i] =
+          round_pair<kType>(weight * value(2 * i), weight * value(2 * i + 1));
     }
   }
 

@@ -12,7 +12,8 @@ DEVICE void convert_given_block(const KernelArguments& args, u32 row, u32 block)
   const ExpertArguments& experts = experts_of(args);
   const bool weighs = kGathers && experts.weighs_input;
   const u32 given_row = weighs ? row / greater(kTopK, 1) : row;
-  Pairs pairs = reinterpret_cast<const Pairs*>(experts.conversion.given + given_row * experts.conversion.row_stride)[block];
+  Pairs pairs =
+      reinterpret_cast<const Pairs*>(experts.conversion.given + given_row * experts.conversion.row_stride)[block];
   if (weighs) {
     const float weight =
         value_of_bits(bits_at(experts.slot_weights, experts.slot_weight_dtype, row), experts.slot_weight_dtype);

@@ -39,4 +39,6 @@ DEVICE Row activation_row(const KernelArguments& args, const Tile& tile, int ind
 DEVICE const u8* scales_of_row(const Tile& tile, int index) {
   return tile.inputs.a_scale + i64{tile.input_row(index)} * kTakenScaleBytes;
 }
-DEVICE float row_factor(const Tile& tile, int index) { return *reinterpret_cast<const float*>(scales_of_row(tile, index)); }
+DEVICE float row_factor(const Tile& tile, int index) {
+  return *reinterpret_cast<const float*>(scales_of_row(tile, index));
+}

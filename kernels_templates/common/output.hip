@@ -81,7 +81,8 @@ class OutputSink {
 
  private:
   // Four outputs, as their codes or as the values that those stand for.
-  METHOD void store_block(const ExpertArguments& experts, int row, int column, const Quad& values, u32 codes, u32 scale) const {
+  METHOD void store_block(const ExpertArguments& experts, int row, int column, const Quad& values, u32 codes,
+                          u32 scale) const {
     if constexpr (kPassedType == DType::bf16) {
       *reinterpret_cast<Packed*>(address(row, column)) = pack(values);
       return;
@@ -92,7 +93,8 @@ class OutputSink {
     u8* const line = c_ + tile_.output_row(row) * row_stride_;
     if constexpr (kPassedType == DType::fp4) *reinterpret_cast<u16*>(line + n / 2) = codes;
     if constexpr (kPassedType == DType::fp8) *reinterpret_cast<u32*>(line + n) = codes;
-    if (kRule != Rule::static_scale && n % kBlock == 0) experts.c_scale[i64{tile_.output_row(row)} * kBlocks + n / kBlock] = scale;
+    if (kRule != Rule::static_scale && n % kBlock == 0)
+      experts.c_scale[i64{tile_.output_row(row)} * kBlocks + n / kBlock] = scale;
   }
 
   DEVICE void store_one(u8* address, const Packed& packed, int index) {

@@ -77,7 +77,8 @@ DEVICE int count_bits(u32 word) { return __builtin_popcount(word); }
 // Of two pairs of unsigned 16-bit numbers.
 DEVICE u32 greater_halves(u32 a, u32 b) {
   using Halves = u16 __attribute__((ext_vector_type(2)));
-  return __builtin_bit_cast(u32, __builtin_elementwise_max(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b)));
+  return __builtin_bit_cast(u32,
+                            __builtin_elementwise_max(__builtin_bit_cast(Halves, a), __builtin_bit_cast(Halves, b)));
 }
 #else
 constexpr int kWaveSize = 32;

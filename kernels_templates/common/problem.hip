@@ -2,7 +2,8 @@
 //   of the problem:  kWeightFormat, kAFormat, kAEncoding, kRule, kAType, kOutType, kWeightLayout, kWeightScaleLayout,
 //                    kAScaleLayout, kSwapped, kCompiledN, kK, and kSteps, the number of steps of kStepK along K;
 //                    kGrouping, kExperts, kTopK, kActivation, kGateLayout, kGateRun, kRequantises and kQuantisesToFp8;
-//   of converted A:  kFollowsConversion, if a dense product has such a step; kPassedType, in which a layer's first product
+//   of converted A:  kFollowsConversion, if a dense product has such a step; kPassedType, in which a layer's first
+//   product
 //                    leaves what it requantises; kFoldsMxfp4, kHasRowFactors and kTakenScaleBytes;
 //   of the config:   kTileM, kTileN, kTileK, kWavesM, kWavesN, kWavesK, kStages, kSplitK and kSeparate.
 // kAFormat counts only where A is FP4 or becomes it.
@@ -12,7 +13,8 @@
 
 static_assert(kSteps == ceil_div(kK, kStepK));
 static_assert(is_one_of(kAEncoding, AEncoding::wide, AEncoding::quantised, AEncoding::packed));
-static_assert(kAEncoding == AEncoding::packed ? is_one_of(kAType, DType::fp4, DType::fp8) : is_one_of(kAType, DType::bf16, DType::fp16));
+static_assert(kAEncoding == AEncoding::packed ? is_one_of(kAType, DType::fp4, DType::fp8)
+                                              : is_one_of(kAType, DType::bf16, DType::fp16));
 
 // For the FP4 quantisers, which must compile beside a rule for FP8 too.
 constexpr Rule kFp4Rule = is_one_of(kRule, Rule::token, Rule::static_scale) ? Rule::even : kRule;

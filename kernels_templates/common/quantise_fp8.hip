@@ -16,7 +16,8 @@ DEVICE u32 e4m3_codes(float first, float second, float third, float fourth) {
   return __builtin_amdgcn_cvt_pk_fp8_f32(limited(third), limited(fourth), low, true);
 #elif __CUDA_ARCH__ >= 890
   u32 codes;
-  asm("{.reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1; cvt.rn.satfinite.e4m3x2.f32 h, %4, %3; mov.b32 %0, {l, h};}"
+  asm("{.reg .b16 l, h; cvt.rn.satfinite.e4m3x2.f32 l, %2, %1; cvt.rn.satfinite.e4m3x2.f32 h, %4, %3; mov.b32 %0, {l, "
+      "h};}"
       : "=r"(codes)
       : "f"(first), "f"(second), "f"(third), "f"(fourth));
   return codes;
@@ -39,7 +40,9 @@ struct Fp8Block {
   u32 scale;  // E8M0: 1 unless the rule is MXFP8's
 
   // Without the row's scale. bf16 holds it exactly.
-  METHOD float value(int index) const { return e4m3_value(codes[index / 4] >> index % 4 * 8 & 0xFF) * e8m0_value(scale); }
+  METHOD float value(int index) const {
+    return e4m3_value(codes[index / 4] >> index % 4 * 8 & 0xFF) * e8m0_value(scale);
+  }
 };
 
 // Takes all of a block's values or some, the bits of the whole block's largest magnitude, and one over the row's scale.

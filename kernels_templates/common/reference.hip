@@ -42,7 +42,9 @@ DEVICE void load_a(const ReferenceArguments& args, int m, int block, float (&val
   if constexpr (kType == DType::fp4) {
     Fp4Matrix<Layout::plain, kAScaleLayout>{args.a, args.k / kBlock}.widen(m, block, 1.0f, values);
   } else {
-    load_values<kType>(args.a.codes + (static_cast<i64>(group_y()) * args.m + m) * args.k * (kType == DType::fp32 ? 4 : 2), block, values);
+    load_values<kType>(
+        args.a.codes + (static_cast<i64>(group_y()) * args.m + m) * args.k * (kType == DType::fp32 ? 4 : 2), block,
+        values);
   }
 }
 

@@ -1,6 +1,6 @@
 // Converts rows of A where a row has a scale of its own or becomes FP8. kRowThreads neighbouring threads share a row,
-// block by block. The generator also defines kRowThreads, a row's kTakenBlocks and kTakenScaleBytes, and chooses the TakenRow, of
-// fp8_row.hip or nvidia/fold.hip.
+// block by block. The generator also defines kRowThreads, a row's kTakenBlocks and kTakenScaleBytes, and chooses the
+// TakenRow, of fp8_row.hip or nvidia/fold.hip.
 #pragma once
 #include "common/given_block.hip"
 #include "common/workgroup.hip"
@@ -16,7 +16,8 @@ struct RowSource {
 
 // Over the threads of a row. The whole workgroup calls this.
 DEVICE u32 greatest_in_row(u32 own) {
-  UNROLL for (int lanes = 1; lanes < lesser(kRowThreads, kWaveSize); lanes *= 2) own = greater(own, from_other_lane(own, lanes));
+  UNROLL for (int lanes = 1; lanes < lesser(kRowThreads, kWaveSize); lanes *= 2) own =
+      greater(own, from_other_lane(own, lanes));
   if constexpr (kRowThreads > kWaveSize) {
     WORKGROUP_MEMORY u32 of_waves[kConvertingThreads / kWaveSize];
     const u32 thread = thread_id();

@@ -8,8 +8,7 @@ DEVICE u8* prepared_image(const KernelArguments& args, const Tile& tile, int ste
   return region(args, Region::prepared) + (Scheduler::row_tile_index(args, tile) * kSteps + step) * kImageBytes;
 }
 
-DEVICE void feed(const KernelArguments& args, Scheduler scheduler, const TensorMap* map,
-                        const ActivationRing& ring) {
+DEVICE void feed(const KernelArguments& args, Scheduler scheduler, const TensorMap* map, const ActivationRing& ring) {
   if (thread_id() != kMathThreads) return;
   const Tile& tile = scheduler.tile();
   if constexpr (kTma) map->prefetch();

@@ -5,7 +5,8 @@
 #include "nvidia/ring.hip"
 
 // A job is eight tokens of one step. The feeders take jobs in turn, and request them half a ring ahead.
-DEVICE void feed(const KernelArguments& args, const Scheduler& scheduler, const TensorMap*, const ActivationRing& ring) {
+DEVICE void feed(const KernelArguments& args, const Scheduler& scheduler, const TensorMap*,
+                 const ActivationRing& ring) {
   const Tile& tile = scheduler.tile();
   const Range slice = tile.steps;
   constexpr int kStepsAhead = ActivationRing::kHoldsWholeSlice ? ActivationRing::kSlots : ActivationRing::kSlots / 2;

@@ -31,7 +31,8 @@ DEVICE void feed(const KernelArguments& args, Scheduler scheduler, const TensorM
         if (16 * turn >= rows_left) continue;
         UNROLL for (int atom = 0; atom < kPlaneAtoms; ++atom) {
           copy_or_zero_async(place + 16 * turn * 128 + atom * kAtomBytes,
-                             source + input * args.a_row_stride + 128 * atom, kAType == DType::fp8 || within_k(step * kStepK + own_k + 64 * atom));
+                             source + input * args.a_row_stride + 128 * atom,
+                             kAType == DType::fp8 || within_k(step * kStepK + own_k + 64 * atom));
         }
       }
       ring.publish_when_landed(slot);

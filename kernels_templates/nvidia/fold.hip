@@ -1,5 +1,5 @@
-// Rows of A for the family `wgmma8`. In each step, word i of block t lies at byte 16i + 4t, where the tensor cores pair it
-// with the weights of lane 4g + t.
+// Rows of A for the family `wgmma8`. In each step, word i of block t lies at byte 16i + 4t, where the tensor cores pair
+// it with the weights of lane 4g + t.
 #pragma once
 #include "common/fp8_row.hip"
 #include "nvidia/fp8_widen.hip"
@@ -87,7 +87,8 @@ class FoldedMxfp4Row {
 
   DEVICE u32 e5m2_codes(const float* values) {
     u32 codes;
-    asm("{.reg .b16 l, h; cvt.rn.satfinite.e5m2x2.f32 l, %2, %1; cvt.rn.satfinite.e5m2x2.f32 h, %4, %3; mov.b32 %0, {l, h};}"
+    asm("{.reg .b16 l, h; cvt.rn.satfinite.e5m2x2.f32 l, %2, %1; cvt.rn.satfinite.e5m2x2.f32 h, %4, %3; mov.b32 %0, "
+        "{l, h};}"
         : "=r"(codes)
         : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
     return codes;

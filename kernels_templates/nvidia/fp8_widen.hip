@@ -1,5 +1,6 @@
-// MXFP4 weights to E5M2, which holds every E2M1 value under 27 scales. Lane 4g + t takes block t of a step, so one table
-// for each of its two rows, with the block's scale folded in, serves 32 values. A byte permute looks up four at a time.
+// MXFP4 weights to E5M2, which holds every E2M1 value under 27 scales. Lane 4g + t takes block t of a step, so one
+// table for each of its two rows, with the block's scale folded in, serves 32 values. A byte permute looks up four at a
+// time.
 #pragma once
 #include "common/problem.hip"
 #include "nvidia/ptx.hip"
@@ -47,52 +48,62 @@ DEVICE Words<4> widen_to_fp8(u32 first, u32 second, const CodeTable& table) {
                   pick_bytes(odd << 6, even << 2, 0x7263), words.word + 2);
   } else {
     table.look_up(first, pick_bytes(first << 4, first, 0x5140), pick_bytes(first << 4, first, 0x7362), words.word);
-    table.look_up(second, pick_bytes(second << 4, second, 0x5140), pick_bytes(second << 4, second, 0x7362), words.word + 2);
+    table.look_up(second, pick_bytes(second << 4, second, 0x5140), pick_bytes(second << 4, second, 0x7362),
+                  words.word + 2);
   }
   return words;
 }
 
-// What a lane multiplies in one step. Scales are bytes, with one row's in each half of a word.
+// What a lane multiplies in one step.
 struct Fp8Weights {
   Words<4> operand[4];  // of each 32 values: the two rows in turn
-  u32 own_scales;
-  u32 top_scales;  // the largest of the step, against which the others are folded
-  bool is_folded;  // the same in a warp. Otherwise the operands are the bare codes' values.
 
   METHOD u32& word(int row, int index) { return operand[index / 2][index % 2 * 2 + row]; }
   METHOD u32 word(int row, int index) const { return operand[index / 2][index % 2 * 2 + row]; }
 };
 
-// Returns how far below the top each row's block lies. The whole warp calls this.
-DEVICE u32 fold_scales(const LaneWeights& codes, bool may_fold, Fp8Weights& weights) {
+// One row's byte in each half.
+DEVICE u32 both_scales(const LaneWeights& codes) { return codes.scales[0] | codes.scales[1] << 16; }
+
+// How some steps' scales are folded into their weights.
+struct Fold {
+  u32 top_scales;  // each row's largest
+  bool holds;      // the same in a warp
+};
+
+// The whole warp calls this.
+template <int kCount>
+DEVICE Fold fold_scales(const LaneWeights (&codes)[kCount][1], bool may_fold) {
   constexpr u32 kBoth = 0x00010001;
-  const u32 own = codes.scales[0] | codes.scales[1] << 16;
-  u32 top = own;
+  u32 top = both_scales(codes[0][0]);
+  UNROLL for (int step = 1; step < kCount; ++step) top = greater_halves(top, both_scales(codes[step][0]));
   UNROLL for (int lanes = 1; lanes < 4; lanes *= 2) top = greater_halves(top, from_other_lane(top, lanes));
-  weights.own_scales = own;
-  weights.top_scales = top;
-  weights.is_folded = true;
 
   // Each sets bit 8 of a row's half.
-  const u32 too_deep = top - own + (255 - kDeepestFold) * kBoth;
-  const u32 is_nan = own + kBoth;
-  if (__builtin_expect(may_fold && !__any_sync(kAllLanes, (too_deep | is_nan) & 0x100 * kBoth), 1)) return top - own;
+  const u32 is_nan = top + kBoth;
+  const auto too_deep = [&](int step) { return top - both_scales(codes[step][0]) + (255 - kDeepestFold) * kBoth; };
+  u32 faults = is_nan;
+  UNROLL for (int step = 0; step < kCount; ++step) faults |= too_deep(step);
+  if (__builtin_expect(may_fold && !__any_sync(kAllLanes, faults & 0x100 * kBoth), 1)) return {top, true};
 
   // A block of zeros may have any scale.
-  u32 faults = is_nan;
-  UNROLL for (int row = 0; row < 2; ++row) {
-    const Words<4>& words = codes.codes[row];
-    if ((words[0] | words[1] | words[2] | words[3]) & kMagnitudeBits) faults |= too_deep & 0x100 << 16 * row;
+  faults = is_nan;
+  UNROLL for (int i = 0; i < 2 * kCount; ++i) {
+    const Words<4>& words = codes[i / 2][0].codes[i % 2];
+    if ((words[0] | words[1] | words[2] | words[3]) & kMagnitudeBits) faults |= too_deep(i / 2) & 0x100 << i % 2 * 16;
   }
-  weights.is_folded = may_fold && !__any_sync(kAllLanes, faults & 0x100 * kBoth);
-  return weights.is_folded ? top - own : 0;
+  return {top, may_fold && !__any_sync(kAllLanes, faults & 0x100 * kBoth)};
 }
 
-// One of the four quarters of a lane's step.
-DEVICE void widen_quarter(const LaneWeights& codes, u32 depths, int quarter, Fp8Weights& weights) {
-  const int row = quarter / 2;
-  const int half = quarter % 2;
-  const CodeTable table(row == 0 ? depths & 0xFFFF : depths >> 16);
-  const Words<4> words = widen_to_fp8(codes.codes[row][2 * half], codes.codes[row][2 * half + 1], table);
-  UNROLL for (int i = 0; i < 4; ++i) weights.word(row, 4 * half + i) = words[i];
+// Each row's block lies so many binades down, by the halves of `depths`.
+DEVICE Fp8Weights widen_step(const LaneWeights& codes, u32 depths) {
+  Fp8Weights weights;
+  UNROLL for (int row = 0; row < 2; ++row) {
+    const CodeTable table(row == 0 ? depths & 0xFFFF : depths >> 16);
+    UNROLL for (int half = 0; half < 2; ++half) {
+      const Words<4> words = widen_to_fp8(codes.codes[row][2 * half], codes.codes[row][2 * half + 1], table);
+      UNROLL for (int i = 0; i < 4; ++i) weights.word(row, 4 * half + i) = words[i];
+    }
+  }
+  return weights;
 }

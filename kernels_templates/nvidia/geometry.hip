@@ -25,8 +25,8 @@ static_assert(kWavesM == 1 && kWavesN * kWarpRows == kTileN && 8 * kTokenGroups 
 // Of one row group: for each token group, rows 2g and 2g + 1 by tokens 2t and 2t + 1.
 using Accumulators = float[4 * kTokenGroups];
 
-// Shared memory holds the images of A, each warp's ring of weights and its rows' factors, the sums if they have a place of their own, and
-// then these small things.
+// Shared memory holds the images of A, each warp's ring of weights and its rows' factors, the sums if they have a place
+// of their own, and then these small things.
 constexpr int kVerdictOffset = kControlOffset;
 constexpr int kSumsBarrierOffset = kControlOffset + 8;
 constexpr int kRingBarriersOffset = kControlOffset + 16;

@@ -1,5 +1,5 @@
-// A step of a tile's activations in shared memory: atoms in wgmma's 128-byte swizzle, each with one row of eight 16-byte
-// chunks for every token.
+// A step of a tile's activations in shared memory: atoms in wgmma's 128-byte swizzle, each with one row of eight
+// 16-byte chunks for every token.
 #pragma once
 #include "nvidia/geometry.hip"
 

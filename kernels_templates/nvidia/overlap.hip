@@ -36,7 +36,8 @@ DEVICE void after_main_loop() {
   if constexpr (kOverlap == 2) let_successor_start();
 }
 
-// For the steps around a product. Their successor launches while they run, and as soon as any step of the call has waited.
+// For the steps around a product. Their successor launches while they run, and as soon as any step of the call has
+// waited.
 DEVICE void begin_small_step(bool call_has_waited = false) {
   if constexpr (kOverlap != 0) {
     if (call_has_waited) let_successor_start();

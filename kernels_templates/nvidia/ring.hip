@@ -20,7 +20,7 @@ class ActivationRing {
     u32 index;
     u32 round;
 
-    METHOD explicit Slot(u32 step) : index(step % kSlots), round(step / kSlots) {}
+    METHOD explicit Slot(u32 step = 0) : index(step % kSlots), round(step / kSlots) {}
     METHOD void advance(u32 steps) {
       index += steps;
       if (!kHoldsWholeSlice && index >= kSlots) {
@@ -83,8 +83,10 @@ class ActivationRing {
     }
   }
 
-  METHOD void wait_until_full(Slot slot) const {
-    full(slot).wait(slot.round);
+  METHOD void wait_until_full(Slot slot) const { wait_until_full<1>({slot}); }
+  template <int kCount>
+  METHOD void wait_until_full(const Slot (&slots)[kCount]) const {
+    UNROLL for (const Slot slot : slots) full(slot).wait(slot.round);
     // No feeder has waited for these copies, so none could do this.
     if constexpr (kCopiesRows) show_to_tensor_cores();
   }

@@ -8,7 +8,8 @@ class RowFactors {
   static constexpr int kHeld = ceil_div(kTokens, 32);
 
  public:
-  METHOD explicit RowFactors(u8* shared) : kept_(reinterpret_cast<float*>(shared + kFactorsOffset) + warp_id() * kTokens) {}
+  METHOD explicit RowFactors(u8* shared)
+      : kept_(reinterpret_cast<float*>(shared + kFactorsOffset) + warp_id() * kTokens) {}
 
   METHOD void request(const Tile& tile) {
     if constexpr (kHasRowFactors) {

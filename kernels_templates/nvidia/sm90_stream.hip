@@ -24,8 +24,13 @@ class WeightStream {
       : next_(tile.steps.begin + wave_k),
         end_(tile.steps.end),
         own_chunk_(kept(ring + chunk_offset(0, lane_id()))),
-        own_block_(kNaturalOrder ? nullptr : kept(ring + chunk_offset(lane_id() / 2 % 2, lane_id() & ~3) + lane_id() % 2 * 8)),
+        second_chunk_(kNaturalOrder ? own_chunk_ + kCodeTileBytes : kept(ring + chunk_offset(1, lane_id()))),
         own_scales_(kept(ring + kCodeBytes + lane_id() / 4 * 4 + own_scale_offset())) {
+    if constexpr (!kNaturalOrder) {
+      UNROLL for (int word = 0; word < 4; ++word) {
+        own_block_[word] = kept(ring + chunk_offset(lane_id() / 2 % 2, lane_id() / 4 * 4 + word) + lane_id() % 2 * 8);
+      }
+    }
     UNROLL for (int group = 0; group < kRowGroups; ++group) {
       const Row first = weights_at(args, tile, tile.weight_row(n + 16 * group) & ~15);
       codes_[group] = first.values + (next_ * kCodeBytes + 16 * lane_id());
@@ -71,14 +76,14 @@ class WeightStream {
     if (!kNaturalOrder) return lane_id() / 2 % 2 * kScaleTileBytes + lane_id() % 2 * 2;
     return kWeightFormat == Format::nvfp4 ? lane_id() % 4 * kScaleTileBytes : 0;
   }
-  DEVICE u8* flipped(u8* place, u32 bits) { return static_cast<u8*>(__cvta_shared_to_generic(shared_address(place) ^ bits)); }
 
   METHOD void read_block(u32 offset, LaneWeights& own) const {
     UNROLL for (int word = 0; word < 4; ++word) {
-      const Words<2> rows = at<Words<2>>(flipped(own_block_ + offset, 16 * word));
+      const Words<2> rows = at<Words<2>>(own_block_[word] + offset);
       UNROLL for (int row = 0; row < 2; ++row) own.codes[row][word] = rows[row];
     }
-    UNROLL for (u32 row = 0; row < sizeof(own.scales) / 4; ++row) own.scales[row] = own_scales_[offset + row];
+    const u32 scales = at<u16>(own_scales_ + offset);
+    UNROLL for (u32 row = 0; row < sizeof(own.scales) / 4; ++row) own.scales[row] = scales >> 8 * row & 0xFF;
   }
 
   template <bool kMayCopy = true>
@@ -90,13 +95,15 @@ class WeightStream {
         copy_async<16>(place, codes_[group]);
         // In natural order any codes will do beyond K, where the scales become zeros and A does too.
         if constexpr (!kNaturalOrder) {
-          copy_or_zero<16>(flipped(place, 32) + kCodeTileBytes, codes_[group] + kCodeTileBytes, k + 64);
+          copy_or_zero_async(shared_address(second_chunk_ + stage + group * kGroupBytes),
+                             codes_[group] + kCodeTileBytes, within_k(k + 64));
         } else if (within_k(k + 64)) {
           copy_async<16>(place + kCodeTileBytes, codes_[group] + kCodeTileBytes);
         }
       }
       if (kMayCopy && next_ < end_ && lane_id() < kScaleBytes / 16) {
-        copy_or_zero<16>(place + kCodeBytes, scales_[group], k + lane_id() / 2 * 2 * kBlockK);
+        copy_or_zero_async(shared_address(place + kCodeBytes), scales_[group],
+                           within_k(k + lane_id() / 2 * 2 * kBlockK));
       }
       codes_[group] += kWavesK * kCodeBytes;
       scales_[group] += kWavesK * kScaleBytes;
@@ -111,7 +118,8 @@ class WeightStream {
   const u8* scales_[kRowGroups];
   // A lane's places in the first stage. The oldest stage lies stage_ bytes on.
   u8* own_chunk_;
-  u8* own_block_;
+  u8* second_chunk_;
+  u8* own_block_[4];
   u8* own_scales_;
   u32 stage_ = 0;
 };

@@ -39,7 +39,8 @@ DEVICE void store_gated_column(const Epilogue& epilogue, const float (&sums)[kSu
           transform.activated(transform.with_terms(own[i], terms[0]), transform.with_terms(own[2 + i], terms[1]));
     }
     if constexpr (kRequantises) {
-      const auto block = quantise_fp8_block<Rule::static_scale>(values.value, largest_magnitude_bits(values.value), reciprocal);
+      const auto block =
+          quantise_fp8_block<Rule::static_scale>(values.value, largest_magnitude_bits(values.value), reciprocal);
       UNROLL for (int i = 0; i < 2; ++i) values.value[i] = block.value(i);
     }
     const Epilogue::Packed outputs = OutputSink::pack(values);

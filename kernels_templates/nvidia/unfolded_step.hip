@@ -9,8 +9,11 @@
 // The first (0) or second (1) two bytes of a word, times `scale`.
 template <bool kIsE5m2>
 DEVICE u32 scaled_bf16_pair(u32 bytes, int which, float scale) {
-  const u32 halves = kIsE5m2 ? __byte_perm(bytes, 0, which == 0 ? 0x1404 : 0x3424) : e4m3_pair_to_fp16(bytes >> 16 * which);
-  const auto value = [&](int half) { return pair_value<DType::fp16>(halves, half) * (kIsE5m2 ? kUnfold : 1.0f) * scale; };
+  const u32 halves =
+      kIsE5m2 ? __byte_perm(bytes, 0, which == 0 ? 0x1404 : 0x3424) : e4m3_pair_to_fp16(bytes >> 16 * which);
+  const auto value = [&](int half) {
+    return pair_value<DType::fp16>(halves, half) * (kIsE5m2 ? kUnfold : 1.0f) * scale;
+  };
   return round_pair<DType::bf16>(value(0), value(1));
 }
 
@@ -20,17 +23,19 @@ DEVICE float scale_of_token(const Tile& tile, int step, int token, const RowFact
   return e8m0_value(scales_of_row(tile, token)[sizeof(float) + 4 * step + lane_id() % 4]);
 }
 
-DEVICE void add_unfolded_step(const Tile& tile, int step, const Fp8Weights& weights, u8* image, const RowFactors& factors,
-                              Accumulators& sums) {
+DEVICE void add_unfolded_step(const Tile& tile, int step, const LaneWeights& codes, u8* image,
+                              const RowFactors& factors, Accumulators& sums) {
+  const Fp8Weights weights = widen_step(codes, 0);
   Words<4> wide[8];
   UNROLL for (int i = 0; i < 8 * 4; ++i) {
     const int row = i % 2;
-    const float scale = e8m0_value(weights.own_scales >> 16 * row & 0xFF);
+    const float scale = e8m0_value(codes.scales[row]);
     wide[i / 4][i % 4] = scaled_bf16_pair<true>(weights.word(row, i / 4), i / 2 % 2, scale);
   }
   // Registers are indexed by constants, so the sums pass by the first four.
 #pragma unroll 1
-  for (int token = lane_id() / 4; token < kTileM; token += 8) {
+  for (int group = 0; group < kTokenGroups; ++group) {
+    const int token = 8 * group + lane_id() / 4;
     const float scale = scale_of_token(tile, step, token, factors);
     float own[4] = {sums[0], sums[1], sums[2], sums[3]};
     UNROLL for (int i = 0; i < 8; ++i) {

@@ -1,19 +1,23 @@
 // The families `wgmma` and `wgmma8` (sm_90), for tiles of many tokens. Feeder warps keep a ring of activation images
-// full, and math warps stream their own weights past it. The generator chooses the files with feed() and multiply(), and
-// adds kFeederWarps, kMathRegisters, kFeederRegisters and the WGMMA_ macros, which depend on the instruction's tokens.
+// full, and math warps stream their own weights past it. The generator chooses the files with feed() and multiply(),
+// and adds kFeederWarps, kMathRegisters, kFeederRegisters and the WGMMA_ macros, which depend on the instruction's
+// tokens.
+#include "nvidia/output_stage.hip"
 #include "nvidia/overlap.hip"
 #include "nvidia/ring.hip"
 #include "nvidia/row_factors.hip"
 #include "nvidia/shared_tiles.hip"
 #include "nvidia/sum_buffer.hip"
+#include "nvidia/turns.hip"
 
 DEVICE void compute(const KernelArguments& args, Scheduler scheduler, const ActivationRing& ring, u8* shared) {
   const int wave_n = warp_id() % kWavesN;
-  const int wave_k = warp_id() / kWavesN;
+  const int wave_k = kWavesK == 1 ? 0 : warp_id() / kWavesN;
   const auto stream_of = [&](const Tile& tile) {
     return WeightStream(args, tile, wave_n * kWarpRows, wave_k, weight_ring(shared, warp_id()));
   };
   const Reduction reduction(shared);
+  OutputStage stage(shared);
   WeightStream stream = stream_of(scheduler.tile());
   before_first_access(stream.first_addresses());
   stream.fill();
@@ -21,6 +25,7 @@ DEVICE void compute(const KernelArguments& args, Scheduler scheduler, const Acti
   RowFactors factors(shared);
   factors.request(scheduler.tile());
   Slot slot(wave_k);
+  Turns().begin();
   for (bool more = true; more;) {
     const Tile tile = scheduler.tile();
     const WarpEpilogue epilogue(args, tile, wave_n);
@@ -39,13 +44,20 @@ DEVICE void compute(const KernelArguments& args, Scheduler scheduler, const Acti
     if (kSharedTiles != 0 && tile.steps.end - tile.steps.begin != kSteps) {
       if (!SharedTile(args, Scheduler::sharers_of(args, tile)).complete(sums)) continue;
     }
-    reduction.finish(args, sums, wave_n, wave_k, epilogue);
+    if (OutputStage::takes(tile, epilogue.sink, !more)) {
+      stage.put(epilogue, sums);
+    } else {
+      reduction.finish(args, sums, wave_n, wave_k, epilogue);
+    }
   }
+  Turns().end();
 }
 
 DEVICE void run_warps(const KernelArguments& args, const TensorMap* map) {
   u8* const shared = dynamic_shared_memory();
   const ActivationRing ring(shared);
+  OutputStage stage(shared);
+  stage.initialise();
   if constexpr (kGrouped) ring.initialise();
   before_scheduling(args);
   const Scheduler scheduler(args);
@@ -56,6 +68,7 @@ DEVICE void run_warps(const KernelArguments& args, const TensorMap* map) {
     if constexpr (kMathRegisters != 0) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kFeederRegisters));
     SumBuffer::announce();
     before_activations(args);
+    if (OutputStage::kExists && warp_id() != kMathWarps) return stage.store_all(args, scheduler);
     feed(args, scheduler, map, ring);
     if constexpr (SumBuffer::kRanks > 1) {
       __syncwarp();

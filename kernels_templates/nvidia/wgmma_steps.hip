@@ -17,7 +17,9 @@ DEVICE void wgmma(Accumulators& sums, const Words<4>& weights, u64 descriptor) {
   }
 }
 
-DEVICE void pin(Accumulators (&sums)[kRowGroups]) { UNROLL for (int group = 0; group < kRowGroups; ++group) pin(sums[group]); }
+DEVICE void pin(Accumulators (&sums)[kRowGroups]) {
+  UNROLL for (int group = 0; group < kRowGroups; ++group) pin(sums[group]);
+}
 
 // Two batches a step at least: a lone one would be widened into the registers that the tensor cores are reading.
 constexpr int kBatchWords = 2;

@@ -13,7 +13,8 @@ constexpr int kBlock = block_size(Format::mxfp4);
 
 // A thread for each block, as far as a workgroup reaches.
 int threads_of_row(std::int64_t taken_k) {
-  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(taken_k / kBlock, kConvertingThreads))));
+  return static_cast<int>(
+      std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(taken_k / kBlock, kConvertingThreads))));
 }
 
 }  // namespace
@@ -53,7 +54,8 @@ double conversion_us(const Problem& problem, const Target& target, bool folded) 
   if (!conversion) return 0;
   const bool down = problem.grouping == Grouping::moe_down;
   const double rows = problem.grouping == Grouping::moe_up ? static_cast<double>(problem.m) : expected_rows(problem);
-  const auto bytes = static_cast<double>(problem.l * (bytes_of(conversion->given, problem.k) + conversion->taken.bytes()));
+  const auto bytes =
+      static_cast<double>(problem.l * (bytes_of(conversion->given, problem.k) + conversion->taken.bytes()));
   if (is_grouped(problem) && !down && problem.op == Op::mxfp4) return 0;
   return (is_grouped(problem) && !down ? 0 : kLaunchUs) + rows * bytes / target.bytes_per_us;
 }

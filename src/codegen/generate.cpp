@@ -46,7 +46,8 @@ void emit_taken_rows(const Problem& problem, const Target& target, bool folded, 
       .constant("kTakenScaleBytes", static_cast<int>(taken.scale_row_bytes));
 }
 
-void emit_steps_around(const Problem& problem, const std::optional<RowConversion>& conversion, const Schedule& schedule, SourceBuilder& source) {
+void emit_steps_around(const Problem& problem, const std::optional<RowConversion>& conversion, const Schedule& schedule,
+                       SourceBuilder& source) {
   const bool down = problem.grouping == Grouping::moe_down;
   if (conversion) {
     emit_conversion(*conversion, source);

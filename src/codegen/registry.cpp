@@ -26,11 +26,14 @@ Problem oriented(const Problem& problem, const Target& target, const Family& fam
   Problem result = canonical(problem);
   // Where each expert's scales start is a run-time argument.
   if (result.b_scale_layout == Layout::aiter_stacked) result.b_scale_layout = Layout::aiter;
-  if (family.folds_scales() || problem.op == Op::mxfp4_w4a8 || (is_grouped(problem) && a_encoding_of(problem) == AEncoding::quantised)) {
+  if (family.folds_scales() || problem.op == Op::mxfp4_w4a8 ||
+      (is_grouped(problem) && a_encoding_of(problem) == AEncoding::quantised)) {
     result.a_dtype = family.folds_scales() ? DType::fp8 : ordinary_rows(result, target).dtype;
     result.a_scale_layout = Layout::plain;
-    if (is_unscaled(result.a_dtype)) result.op = format_of(problem.op) == Format::mxfp4 ? Op::mxfp4_w4a16 : Op::nvfp4_w4a16;
-    if (problem.grouping == Grouping::moe_up && quantises_in_epilogue(problem)) result.out_dtype = traits_of(problem.op).a_dtype;
+    if (is_unscaled(result.a_dtype))
+      result.op = format_of(problem.op) == Format::mxfp4 ? Op::mxfp4_w4a16 : Op::nvfp4_w4a16;
+    if (problem.grouping == Grouping::moe_up && quantises_in_epilogue(problem))
+      result.out_dtype = traits_of(problem.op).a_dtype;
   }
   result.accumulate = Accumulate::exact;
   if (is_swapped(problem)) {
@@ -54,7 +57,9 @@ Program program_of(const Family& family, const Problem& problem, const Config& c
   }
   if (!is_grouped(problem)) {
     if (!program.taken) return program;
-    program.steps.insert(program.steps.begin(), {.kernel = "fp4jit_take", .threads = kConvertingThreads, .dependent = dependent, .role = Role::converting});
+    program.steps.insert(
+        program.steps.begin(),
+        {.kernel = "fp4jit_take", .threads = kConvertingThreads, .dependent = dependent, .role = Role::converting});
     program.bytes_of(Region::prepared).per_row_tile = program.taken->with_rows(config.tile_m).bytes();
     return program;
   }

@@ -51,7 +51,9 @@ std::optional<std::string> why_layouts_illegal(const Family& family, const Probl
   return std::nullopt;
 }
 
-bool suits(const Family& family, const Problem& problem) { return !family.folds_scales() || can_fold_scales(canonical(problem)); }
+bool suits(const Family& family, const Problem& problem) {
+  return !family.folds_scales() || can_fold_scales(canonical(problem));
+}
 
 std::optional<std::string> why_extras_illegal(const Problem& seen, const Config& config) {
   if (is_converted_beforehand(seen) && config.separate) return "A is converted beforehand anyway; use quant=fused";
@@ -171,7 +173,8 @@ std::optional<std::string> why_illegal(const Problem& problem, const Config& con
   if (auto why = why_knobs_illegal(*family, config, target)) return why;
   if (is_swapped(problem) && config.separate) return "with N = 1 there is one row to prepare; use quant=fused";
   if (!suits(*family, problem)) {
-    return fmt::format("the family {} is for mxfp4 with fast sums, and for mxfp4-w4a8 under the rules token and static", family->name());
+    return fmt::format("the family {} is for mxfp4 with fast sums, and for mxfp4-w4a8 under the rules token and static",
+                       family->name());
   }
   const Problem seen = oriented(problem, target, *family);
   if (auto why = why_extras_illegal(seen, config)) return why;

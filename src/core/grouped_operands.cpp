@@ -96,10 +96,11 @@ GroupedOperands random_grouped_operands(const Problem& problem, const Target& ta
                 .n = 1,
                 .k = problem.k,
                 .a_dtype = down ? intermediate_rows(problem, target).dtype : problem.a_dtype,
-                .out_dtype = problem.out_dtype,
+                // An activation may square the sums, so they keep to the range of the narrowest type.
+                .out_dtype = problem.activation == Activation::none ? problem.out_dtype : DType::fp16,
                 .a_scale_layout = problem.a_scale_layout,
                 .rule = problem.rule,
-.accumulate = problem.accumulate};
+                .accumulate = problem.accumulate};
   GroupedOperands operands{.problem = problem, .inputs = random_operands(plain, seed, spread)};
   plain.m = 0;
   plain.n = problem.n;
@@ -110,7 +111,8 @@ GroupedOperands random_grouped_operands(const Problem& problem, const Target& ta
   operands.weights = {b_shape(plain), std::move(weights.b), std::move(weights.b_scale)};
 
   // An FP8 A has its static scale in alpha.
-  if (plain.a_dtype == DType::fp8 && takes_global_scale(problem)) operands.inputs.a_global_scale = operands.inputs.alpha;
+  if (plain.a_dtype == DType::fp8 && takes_global_scale(problem))
+    operands.inputs.a_global_scale = operands.inputs.alpha;
   const float global_scale = operands.inputs.a_global_scale;
   if (down && is_unscaled(plain.a_dtype) && quantises_in_epilogue(problem)) {
     if (has_fp8_bound(problem)) quantise_in_place(operands.inputs);

@@ -30,7 +30,8 @@ Bounded result_of_row(const GroupedOperands& operands, const WideRow& input, std
   if (!operands.column_alpha.empty()) alpha *= operands.column_alpha[index];
   const double bias = operands.bias.empty() ? 0 : load_value(operands.bias_dtype, operands.bias.data(), index);
   const double value = alpha * sums.value + bias;
-  return {value, 0x1p-24 * (error_factor(problem, operands.inputs.spread) * std::abs(alpha) * sums.magnitude + std::abs(value))};
+  return {value, 0x1p-24 * (error_factor(problem, operands.inputs.spread) * std::abs(alpha) * sums.magnitude +
+                            std::abs(value))};
 }
 
 double sigmoid(double value) { return 1 / (1 + std::exp(-value)); }
@@ -57,8 +58,9 @@ WideRow quantised_block(const GroupedOperands& operands, const std::vector<float
   const Problem& problem = operands.problem;
   WideRow wide(values.size());
   if (problem.op == Op::mxfp4_w4a8) {
-    const Fp8Rows block = quantised_fp8(1, std::ssize(values), values.data(),
-                                        {.dtype = DType::fp32, .rule = problem.rule, .global_scale = operands.mid_global});
+    const Fp8Rows block =
+        quantised_fp8(1, std::ssize(values), values.data(),
+                      {.dtype = DType::fp32, .rule = problem.rule, .global_scale = operands.mid_global});
     widen_fp8(problem.rule, block.codes.data(), block.scales.data(), wide);
     return wide;
   }

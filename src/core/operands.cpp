@@ -122,8 +122,9 @@ void clear_code_signs(Layout layout, Bytes& codes) {
 // As the call would quantise them.
 Operands with_fp8_a(Operands operands) {
   Problem& problem = operands.problem;
-  Fp8Rows a = quantised_fp8(problem.l * problem.m, problem.k, operands.a.data(),
-                            {.dtype = problem.a_dtype, .rule = rule_of(problem), .global_scale = operands.a_global_scale});
+  Fp8Rows a =
+      quantised_fp8(problem.l * problem.m, problem.k, operands.a.data(),
+                    {.dtype = problem.a_dtype, .rule = rule_of(problem), .global_scale = operands.a_global_scale});
   operands.a = std::move(a.codes);
   operands.a_scale = std::move(a.scales);
   operands.a_global_scale = 1;

@@ -42,14 +42,16 @@ void check_types(const Problem& problem) {
     reject("{}: A cannot be fp32; use bf16, fp16 or {}", describe(problem), own == DType::fp8 ? "fp8" : "fp4");
   }
   if (!is_unscaled(problem.a_dtype) && problem.a_dtype != own) {
-    const std::string_view op = problem.a_dtype == DType::fp8 ? name_of(Op::mxfp4_w4a8) : name_of(format_of(problem.op));
+    const std::string_view op =
+        problem.a_dtype == DType::fp8 ? name_of(Op::mxfp4_w4a8) : name_of(format_of(problem.op));
     reject("{}: this op takes {} activations, not {}; use the op {}", describe(problem),
            is_unscaled(own) ? "bf16 or fp16" : fmt::format("bf16, fp16 or {}", name_of(own)), a_name, op);
   }
   if (!is_unscaled(problem.out_dtype)) {
     reject("{}: the output cannot be {}; use bf16, fp16 or fp32", describe(problem), name_of(problem.out_dtype));
   }
-  if (const auto name = name_of(problem.accumulate); problem.accumulate != Accumulate::exact && problem.op != Op::mxfp4) {
+  if (const auto name = name_of(problem.accumulate);
+      problem.accumulate != Accumulate::exact && problem.op != Op::mxfp4) {
     reject("{}: accumulate = {} is for the op mxfp4 alone; leave it out", describe(problem), name);
   }
 }
@@ -170,7 +172,8 @@ Problem resolve_layouts(Problem problem, const Target* target) {
   const Layouts b = resolve_native({problem.b_layout, problem.b_scale_layout}, problem.n, problem.k, target);
   problem.b_layout = b.codes;
   problem.b_scale_layout = b.scales;
-  if ((is_grouped(problem) || problem.a_dtype == DType::fp8) && problem.a_scale_layout == Layout::native) problem.a_scale_layout = Layout::plain;
+  if ((is_grouped(problem) || problem.a_dtype == DType::fp8) && problem.a_scale_layout == Layout::native)
+    problem.a_scale_layout = Layout::plain;
   problem.a_scale_layout = resolve_native({Layout::plain, problem.a_scale_layout}, problem.m, problem.k, target).scales;
   return problem;
 }

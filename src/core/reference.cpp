@@ -28,7 +28,8 @@ struct Place {
 double slack(DType out_dtype, double want) { return ulp(out_dtype, want) + 0x1p-24 * std::abs(want); }
 
 // "C[0,3,17] is 1.5, not 2.25 +- 0.016"
-std::string describe_fault(const Problem& problem, double factor, std::int64_t output, const Expected& want, const void* got) {
+std::string describe_fault(const Problem& problem, double factor, std::int64_t output, const Expected& want,
+                           const void* got) {
   const std::int64_t line = output / problem.n;
   const std::string found =
       is_poison(problem.out_dtype, got, 0) ? "unwritten" : fmt::format("{:.9g}", load_value(problem.out_dtype, got, 0));
@@ -70,8 +71,8 @@ void widen_a(const Operands& operands, std::int64_t batch, std::int64_t index, W
       const std::int64_t scales = (batch * problem.m + index) * fp8_scale_bytes(rule, problem.k);
       return widen_fp8(rule, values, operands.a_scale.data() + scales, row);
     }
-    const Fp8Rows fp8 =
-        quantised_fp8(1, problem.k, values, {.dtype = problem.a_dtype, .rule = rule, .global_scale = operands.a_global_scale});
+    const Fp8Rows fp8 = quantised_fp8(
+        1, problem.k, values, {.dtype = problem.a_dtype, .rule = rule, .global_scale = operands.a_global_scale});
     return widen_fp8(rule, fp8.codes.data(), fp8.scales.data(), row);
   }
   if (a_encoding_of(problem) == AEncoding::wide) {

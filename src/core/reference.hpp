@@ -30,10 +30,10 @@ Expected dot(const WideRow& a, const WideRow& b);
 // The c of the error bound. It grows with K because matrix units truncate as they accumulate.
 constexpr double error_factor(std::int64_t k) { return 16 + static_cast<double>(k) / 8; }
 
-// Hopper's FP8 tensor cores cut each of a step's 128 products and 8 partial sums to 13 bits below the largest. That much
-// would hide faults, so data without outliers is held to less.
+// Hopper's FP8 tensor cores cut each of a span's 256 products and 16 partial sums to 13 bits below the largest. That
+// much would hide faults, so data without outliers is held to less.
 constexpr double error_factor(const Problem& problem, Spread spread) {
-  const double fp8 = spread == Spread::ordinary ? 0x1p15 : (128 + 8) * 0x1p11;
+  const double fp8 = spread == Spread::ordinary ? 0x1p15 : (256 + 16) * 0x1p11;
   return error_factor(problem.k) + (has_fp8_bound(problem) ? fp8 : 0);
 }
 

@@ -29,7 +29,8 @@ constexpr TakenRows ordinary_rows(const Problem& problem, const Target& target) 
   const bool as_codes = target.features.scaled_fp4_mfma;
   if (problem.op == Op::mxfp4_w4a8) {
     const Rule rule = rule_of(problem);
-    return {as_codes ? DType::fp8 : DType::bf16, 1, problem.k, as_codes || rule == Rule::token ? fp8_scale_bytes(rule, problem.k) : 0};
+    return {as_codes ? DType::fp8 : DType::bf16, 1, problem.k,
+            as_codes || rule == Rule::token ? fp8_scale_bytes(rule, problem.k) : 0};
   }
   if (a_encoding_of(problem) != AEncoding::quantised) return {problem.a_dtype, 1, problem.k};
   if (problem.op == Op::mxfp4 && as_codes) return {DType::fp4, 1, problem.k, problem.k / block_size(Format::mxfp4)};

@@ -66,7 +66,8 @@ std::optional<Overlap> first_overlap(const Named& output, const void* workspace,
   };
   Footprint a_scale;
   if (arguments.a_scale != nullptr) {
-    const std::int64_t columns = problem.a_dtype == DType::fp8 ? fp8_scale_bytes(rule_of(problem), problem.k) : scales_per_row(problem, a_format_of(problem.op));
+    const std::int64_t columns = problem.a_dtype == DType::fp8 ? fp8_scale_bytes(rule_of(problem), problem.k)
+                                                               : scales_per_row(problem, a_format_of(problem.op));
     a_scale = {arguments.a_scale,
                scale_bytes_read(problem.a_scale_layout, rows, columns),
                {},

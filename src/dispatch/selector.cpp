@@ -168,7 +168,8 @@ void Selector::tune_miss(const Problem& problem, Stream stream) {
   if (!tunes() || problem.m == 0) return;
   const std::int64_t bucket = next_power_of_two(problem.m);
   const auto covers = [&](const Entry& entry) {
-    return timed_here(entry) && entry.key.problem.accumulate == problem.accumulate && next_power_of_two(entry.key.problem.m) == bucket;
+    return timed_here(entry) && entry.key.problem.accumulate == problem.accumulate &&
+           next_power_of_two(entry.key.problem.m) == bucket;
   };
   if (std::ranges::any_of(entries_for_weights(problem), covers)) return;
 

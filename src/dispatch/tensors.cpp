@@ -93,8 +93,8 @@ Fp4Shape quantise(const Handle& handle, const Fp4Shape& shape, const void* value
   return call.shape;
 }
 
-void quantize_fp8(const Handle& handle, std::int64_t rows, std::int64_t k, const void* values, void* codes, void* scales,
-                  const Fp8Options& options, Stream stream) {
+void quantize_fp8(const Handle& handle, std::int64_t rows, std::int64_t k, const void* values, void* codes,
+                  void* scales, const Fp8Options& options, Stream stream) {
   const std::int64_t row_stride = check_quantise_fp8(rows, k, values, codes, scales, options);
   check_aligned("values", values);
   check_aligned("codes", codes);
@@ -111,7 +111,8 @@ void quantize_fp8(const Handle& handle, std::int64_t rows, std::int64_t k, const
                                 .rows = static_cast<int>(rows)};
   Dispatcher& dispatcher = Internals::dispatcher(handle);
   const std::string key = fmt::format("{} {} {}", k, static_cast<int>(options.dtype), static_cast<int>(options.rule));
-  const Function function = dispatcher.kernels().utility(key, "fp4jit_take", [&] { return fp8_quantiser_source(k, options.dtype, options.rule); });
+  const Function function = dispatcher.kernels().utility(
+      key, "fp4jit_take", [&] { return fp8_quantiser_source(k, options.dtype, options.rule); });
   dispatcher.device().launch({.function = function,
                               .grid_x = converting_groups(rows, rows_converted_together(k)),
                               .threads = kConvertingThreads,

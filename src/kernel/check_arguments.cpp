@@ -19,7 +19,9 @@ void check_groups(const Checker& check, const Problem& problem, std::int64_t m, 
   check.optional_pointer("expert_alpha", arguments.expert_alpha, sizeof(float));
   if (problem.grouping != Grouping::masked || problem.experts == 1) return;
   const OperandStrides strides = resolve_strides(problem, m, arguments);
-  const std::int64_t scale_bytes = m * (problem.a_dtype == DType::fp8 ? fp8_scale_bytes(rule_of(problem), problem.k) : scales_per_row(problem, a_format_of(problem.op)));
+  const std::int64_t scale_bytes =
+      m * (problem.a_dtype == DType::fp8 ? fp8_scale_bytes(rule_of(problem), problem.k)
+                                         : scales_per_row(problem, a_format_of(problem.op)));
   const std::int64_t given = arguments.a_strides.scale_batch;
   if (strides.a.batch != m * strides.a.row || strides.c.batch != m * strides.c.row ||
       (arguments.a_scale != nullptr && given != kDense && given != scale_bytes)) {
@@ -54,7 +56,8 @@ void check_fp8_scales(const Checker& check, const Problem& problem, const void* 
   } else if (problem.a_dtype == DType::fp4) {
     check.scales("a", "a_scale", arguments.a_scale, strides.a, a_format_of(problem.op), problem.a_scale_layout);
   } else if (arguments.a_scale != nullptr) {
-    check.refuse("a_scale is given, but A is {}; leave it null, or set a_dtype to fp4 or fp8", name_of(problem.a_dtype));
+    check.refuse("a_scale is given, but A is {}; leave it null, or set a_dtype to fp4 or fp8",
+                 name_of(problem.a_dtype));
   }
 
   check.weights("b", "b_scale", "bias", arguments, strides.b);
@@ -71,7 +74,9 @@ void check_fp8_scales(const Checker& check, const Problem& problem, const void* 
       check.refuse("a_global_scale = {} must be a positive normal number", arguments.a_global_scale);
     }
   } else if (arguments.a_global_scale != 1.0F || arguments.a_global_scale_device != nullptr) {
-    check.refuse("a_global_scale counts only where A is quantised by nvfp4 or under the rule static; fold global scales into alpha");
+    check.refuse(
+        "a_global_scale counts only where A is quantised by nvfp4 or under the rule static; fold global scales into "
+        "alpha");
   }
 }
 

@@ -95,7 +95,8 @@ std::size_t carve_alone(const Problem& problem, std::int64_t m, const Target& ta
                         GroupedCall& call) {
   Carver carver(workspace);
   call.lists = carve_lists(problem, m, carver);
-  if (const std::int64_t bytes = taken_bytes(problem, m, target, call.routing.weight_on_input)) call.taken_a = carver.take(bytes);
+  if (const std::int64_t bytes = taken_bytes(problem, m, target, call.routing.weight_on_input))
+    call.taken_a = carver.take(bytes);
   return carver.used();
 }
 
@@ -108,12 +109,15 @@ void Kernel::launch_grouped(std::int64_t m, const GroupedCall& call, Stream stre
 
   const bool weight_on_input = call.routing.weight_on_input;
   const std::int64_t rows = rows_of_a(problem_, m, weight_on_input);
-  if (problem_.grouping == Grouping::moe_down) take_a_from(writable(arguments.a), intermediate_rows(problem_, target).with_rows(rows), bound);
+  if (problem_.grouping == Grouping::moe_down)
+    take_a_from(writable(arguments.a), intermediate_rows(problem_, target).with_rows(rows), bound);
   const TakenRows a = program_.taken.value_or(ordinary_rows(problem_, target)).with_rows(rows);
   std::int64_t converting_groups = 0;
   if (program_.taken || converts_given_rows(problem_, weight_on_input)) {
     bound.experts.conversion = take_a_from(call.taken_a, a, bound);
-    const std::int64_t turns = program_.taken ? ceil_div(rows, program_.rows_converted_together) : ceil_div(rows * scales_per_row(problem_, format_of(problem_.op)), kListThreads);
+    const std::int64_t turns = program_.taken
+                                   ? ceil_div(rows, program_.rows_converted_together)
+                                   : ceil_div(rows * scales_per_row(problem_, format_of(problem_.op)), kListThreads);
     converting_groups = std::min(turns, kConvertingGroupsPerUnit * target.compute_units);
   }
   if (problem_.grouping == Grouping::moe_up) {
@@ -132,9 +136,10 @@ void Kernel::launch_grouped(std::int64_t m, const GroupedCall& call, Stream stre
     }
     return step.groups.at(count);
   };
-  launch_steps(std::as_bytes(std::span(&bound, 1)),
-               {.data = bound.a, .columns = a.row_bytes() / 2, .rows = a.rows, .count = 1, .row_stride = bound.a_row_stride},
-               groups_of, stream);
+  launch_steps(
+      std::as_bytes(std::span(&bound, 1)),
+      {.data = bound.a, .columns = a.row_bytes() / 2, .rows = a.rows, .count = 1, .row_stride = bound.a_row_stride},
+      groups_of, stream);
 }
 
 }  // namespace fp4jit

@@ -49,8 +49,8 @@ class GroupedJudge::Rows {
     const std::uint8_t* const values = bytes_at(row * shape_.row_bytes(), shape_.row_bytes());
     if (is_unscaled(shape_.dtype)) return load_value(shape_.dtype, values, column);
     const std::int64_t count = shape_.scale_row_bytes;
-    const std::uint8_t scale = count == 0 ? 127 :
-        bytes_at(shape_.scales_offset() + row * count, count)[column / block_size(Format::mxfp4)];
+    const std::uint8_t scale =
+        count == 0 ? 127 : bytes_at(shape_.scales_offset() + row * count, count)[column / block_size(Format::mxfp4)];
     if (shape_.dtype == DType::fp8) return double{e4m3_value(values[column])} * e8m0_value(scale);
     return double{kE2m1Values[values[column / 2] >> (column % 2 * 4) & 15]} * e8m0_value(scale);
   }
@@ -82,9 +82,10 @@ GroupedJudge::GroupedJudge(Device& device, const GroupedOperands& operands)
     : device_(device),
       operands_(operands),
       rows_(rows_with_experts(operands)),
-      requantised_(operands.problem.grouping == Grouping::moe_up &&
-                   quantises_in_epilogue(operands.problem)),
-      output_((requantised_ ? intermediate_rows(operands.problem, device.info().target) : TakenRows{operands.problem.out_dtype, 1, output_columns(operands.problem)}).with_rows(grouped_rows(operands.problem, operands.problem.m))),
+      requantised_(operands.problem.grouping == Grouping::moe_up && quantises_in_epilogue(operands.problem)),
+      output_((requantised_ ? intermediate_rows(operands.problem, device.info().target)
+                            : TakenRows{operands.problem.out_dtype, 1, output_columns(operands.problem)})
+                  .with_rows(grouped_rows(operands.problem, operands.problem.m))),
       piece_width_(requantised_ ? block_size(format_of(operands.problem.op)) : kNarrowestPiece) {}
 
 std::optional<std::string> GroupedJudge::check_product(const void* c, bool partial) {

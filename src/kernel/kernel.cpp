@@ -60,7 +60,8 @@ Kernel::Kernel(Device& device, const Problem& problem, const Config& config, std
 }
 
 void Kernel::convert_a(const TakenRows& row, KernelArguments& bound, Stream stream) const {
-  const RowsArguments conversion = take_a_from(bound.regions[static_cast<int>(Region::prepared)], row.with_rows(problem_.l * bound.rows), bound);
+  const RowsArguments conversion =
+      take_a_from(bound.regions[static_cast<int>(Region::prepared)], row.with_rows(problem_.l * bound.rows), bound);
   device_->launch({.function = functions_.front(),
                    .grid_x = converting_groups(bound.rows, program_.rows_converted_together),
                    .grid_y = static_cast<std::uint32_t>(problem_.l),

@@ -48,9 +48,11 @@ void check_global_scales(const Checker& check, const Problem& up, const MoeArgum
   check.optional_pointer("w2.global", arguments.w2.global, sizeof(float));
   for (const auto& [name, scale] : {std::pair{"x_global", arguments.x_global}, {"mid_global", arguments.mid_global}}) {
     if (takes_global_scale(up) && scale == nullptr) {
-      check.refuse("{} is null; give the global scale under which the layer quantises, or use {}", name, up.op == Op::nvfp4 ? "the op nvfp4-w4a16" : "the rule token");
+      check.refuse("{} is null; give the global scale under which the layer quantises, or use {}", name,
+                   up.op == Op::nvfp4 ? "the op nvfp4-w4a16" : "the rule token");
     }
-    if (!takes_global_scale(up) && scale != nullptr) check.refuse("{} counts only for the op nvfp4 and the rule static; leave it null", name);
+    if (!takes_global_scale(up) && scale != nullptr)
+      check.refuse("{} counts only for the op nvfp4 and the rule static; leave it null", name);
     check.optional_pointer(name, scale, sizeof(float));
   }
 }

@@ -91,7 +91,8 @@ class LocalRunner final : public TrialRunner {
       if (!rig_) build_operands();
       Measurement result = trial();
       // A wrong kernel may have written over the operands, which would condemn all that follow.
-      if (result.outcome == Outcome::wrong && (!witness_ || rig_->check(prepare(*witness_, *rig_, problem_.m)))) rig_.reset();
+      if (result.outcome == Outcome::wrong && (!witness_ || rig_->check(prepare(*witness_, *rig_, problem_.m))))
+        rig_.reset();
       return result;
     } catch (const Error& error) {
       return {Outcome::faulted, 0, error.what()};

@@ -39,7 +39,8 @@ bool is_sampled(const Problem& problem, const Device& device) {
 
 double arithmetic_us(const Problem& problem, const Target& target) {
   const bool fp8 = has_fp8_bound(problem) && (target.features.wgmma || target.features.scaled_fp4_mfma);
-  return 2 * multiplications(problem) / std::max(problem.op == Op::mxfp4 ? target.fp4_flops_per_us : 0, (fp8 ? 2 : 1) * target.flops_per_us);
+  return 2 * multiplications(problem) /
+         std::max(problem.op == Op::mxfp4 ? target.fp4_flops_per_us : 0, (fp8 ? 2 : 1) * target.flops_per_us);
 }
 
 double fp4_row_bytes(const Problem& problem) {
@@ -113,7 +114,8 @@ bool left_out_workgroups(const sim::Extension& simulator) {
 
 Rig::Rig(Device& device, Compiler& compiler, const Problem& problem, Spread spread)
     : device_(device), samples_(is_sampled(problem, device)), grouped_(is_grouped(problem)), stream_(device) {
-  WorkloadOptions options = spread == Spread::ordinary ? rotation_of(problem, device.info()) : WorkloadOptions{.spread = spread};
+  WorkloadOptions options =
+      spread == Spread::ordinary ? rotation_of(problem, device.info()) : WorkloadOptions{.spread = spread};
   if (grouped_ || problem.activation != Activation::none) {
     workload_ = std::make_unique<GroupedWorkload>(device, operands_to_time(problem, device, options),
                                                   options.rotation_bytes, options.max_copies);

@@ -71,6 +71,8 @@ TEST_CASE("Every knob changes the machine code") {
           .op = op, .m = m, .n = 2048, .k = 8192, .b_layout = Layout::aiter, .b_scale_layout = Layout::aiter};
       vary_new_knobs(*family, problem, target, seen);
     }
+    vary_new_knobs(*family, {.op = Op::mxfp4_w4a8, .m = 2048, .n = 2048, .k = 8192}, target, seen);
+    vary_new_knobs(*family, products_of({Op::mxfp4_w4a8, 1024, 2880, 2880, 32, 4}).up, target, seen);
     vary_new_knobs(*family, products_of(kLayer).up, target, seen);
     vary_new_knobs(*family, at_m(products_of(kLayer).down, 1), target, seen);
     for (const ExtraKnob& knob : family->extra_knobs()) {
@@ -142,6 +144,7 @@ TEST_CASE("Every op compiles for every NVIDIA generation") {
       Problem{.op = Op::nvfp4, .m = 7168, .n = 1, .k = 2048, .a_dtype = DType::fp4, .a_scale_layout = Layout::blocked},
       Problem{Op::mxfp4_w4a16, 48, 4096, 2880, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1},
       products_of(kLayer).up, products_of(kLayer).down, products_of({Op::nvfp4, 16, 2048, 768, 128, 8}).up,
+      Problem{.op = Op::mxfp4_w4a8, .m = 24, .n = 512, .k = 2880},
       Problem{.op = Op::nvfp4, .m = 5, .n = 100, .k = 720, .out_dtype = DType::fp32},
       Problem{.op = Op::nvfp4_w4a16, .m = 128, .n = 4096, .k = 4096, .b_scale_layout = Layout::aiter});
   INFO(describe(problem) << " on " << target.arch);

@@ -13,14 +13,16 @@ namespace {
 Problem random_problem(Random& random, const Target& target) {
   const auto below = [&](int limit) { return random.between(0, limit - 1); };
   const auto any_magnitude = [&](int bits) { return 1 + below(1 << below(bits + 1)); };
-  Problem problem{.op = static_cast<Op>(below(4)), .m = any_magnitude(17) - 1, .n = any_magnitude(16)};
+  Problem problem{.op = static_cast<Op>(below(5)), .m = any_magnitude(17) - 1, .n = any_magnitude(16)};
   problem.k = block_size(format_of(problem.op)) * any_magnitude(12);
   problem.l = any_magnitude(3);
-  const bool takes_fp4 = problem.op == Op::mxfp4 || problem.op == Op::nvfp4;
-  problem.a_dtype = takes_fp4 && below(2) == 0 ? DType::fp4 : static_cast<DType>(below(2));
+  const DType packed = traits_of(problem.op).a_dtype;
+  problem.a_dtype = !is_unscaled(packed) && below(2) == 0 ? packed : static_cast<DType>(below(2));
+  if (problem.op == Op::mxfp4 && below(2) == 0) problem.accumulate = Accumulate::fast;
+  if (problem.op == Op::mxfp4_w4a8) problem.rule = random.among({Rule::token, Rule::static_scale, Rule::rceil});
   problem.b_layout = below(2) == 0 ? Layout::native : Layout::plain;
   problem.b_scale_layout = static_cast<Layout>(below(4));
-  problem.a_scale_layout = static_cast<Layout>(below(3));
+  if (problem.a_dtype != DType::fp8) problem.a_scale_layout = static_cast<Layout>(below(3));
   return resolve_layouts(problem, &target);
 }
 // The smallest sizes are the hard ones, since few tiles fit them.

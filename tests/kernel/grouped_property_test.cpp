@@ -14,6 +14,18 @@ GateLayout any_gate_layout(Random& random) {
   return random.among({GateLayout::halves, GateLayout::interleaved, GateLayout::interleaved16});
 }
 
+// Problems with the bound of FP8 tensor cores take turns, so that a few samples cover them.
+void choose_fp8_kind(int sample, auto& problem) {
+  const std::size_t kind = sample % (kFp8Rules.size() + 1);
+  if (kind < kFp8Rules.size()) {
+    problem.rule = kFp8Rules.at(kind);
+    return;
+  }
+  problem.op = Op::mxfp4;
+  problem.rule = Rule::even;
+  problem.accumulate = Accumulate::fast;
+}
+
 Rule any_rule(Random& random, Op op) {
   return op == Op::mxfp4 ? random.among({Rule::even, Rule::floor, Rule::rceil, Rule::ceil}) : Rule::even;
 }
@@ -27,18 +39,18 @@ std::string text_of(const Problem& problem, const Config& config) {
 }
 
 Problem random_product(Random& random, Op op, Grouping grouping, Activation activation) {
-  const bool may_be_packed = traits_of(op).a_format.has_value() && grouping != Grouping::moe_down;
-  Problem problem{
-      .op = op,
-      .m = random.between(1, grouping == Grouping::masked ? 40 : random.among({20, 300})),
-      .n = random.between(1, random.among({100, 500})),
-      .k = random.between(1, random.among({256, 1500})),
-      .a_dtype = may_be_packed && random.one_in(3) ? DType::fp4 : random.among({DType::bf16, DType::bf16, DType::fp16}),
-      .out_dtype = random.among({DType::bf16, DType::fp16, DType::fp32}),
-      .rule = any_rule(random, op),
-      .activation = activation,
-      .gate_layout = any_gate_layout(random),
-      .grouping = grouping};
+  const bool may_be_packed = !is_unscaled(traits_of(op).a_dtype) && grouping != Grouping::moe_down;
+  Problem problem{.op = op,
+                  .m = random.between(1, grouping == Grouping::masked ? 40 : random.among({20, 300})),
+                  .n = random.between(1, random.among({100, 500})),
+                  .k = random.between(1, random.among({256, 1500})),
+                  .a_dtype = may_be_packed && random.one_in(3) ? traits_of(op).a_dtype
+                                                               : random.among({DType::bf16, DType::bf16, DType::fp16}),
+                  .out_dtype = random.among({DType::bf16, DType::fp16, DType::fp32}),
+                  .rule = any_rule(random, op),
+                  .activation = activation,
+                  .gate_layout = any_gate_layout(random),
+                  .grouping = grouping};
   if (grouping != Grouping::none)
     problem.experts = grouping == Grouping::masked ? random.between(1, 9) : any_experts(random);
   std::int64_t n_unit = activation == Activation::none ? 1 : is_gated(activation) ? 32 : 16;
@@ -52,21 +64,24 @@ Problem random_product(Random& random, Op op, Grouping grouping, Activation acti
   return canonical(problem);
 }
 
-// Each variant runs under every kind of traffic. Without an activation, whose results would overflow, the first run
-// is on wide-range data.
-void check_products(Grouping grouping, int samples) {
+// Each variant runs under every kind of traffic. The first run is on wide-range data.
+void check_products(Grouping grouping, int samples, int fp8_samples) {
   Random random(test_seed() * 16 + static_cast<std::uint64_t>(grouping));
   VariantSampler sampler(random.bits());
   std::vector<Job> jobs;
-  for (int sample = 0; sample < sample_count(samples); ++sample) {
+  for (int sample = 0; sample < sample_count(samples) + sample_count(fp8_samples); ++sample) {
     const bool activates = grouping == Grouping::none || (grouping != Grouping::moe_down && random.one_in(3));
     const Activation activation = activates ? kActivations.at((sample + sample / 4) % 4) : Activation::none;
-    const Problem problem = random_product(random, kOps.at(sample % 4), grouping, activation);
+    const bool is_fp8 = sample >= sample_count(samples);
+    Problem problem = random_product(random, is_fp8 ? Op::mxfp4_w4a8 : kOps.at(sample % 4), grouping, activation);
+    if (is_fp8) choose_fp8_kind(sample, problem);
+    if (problem.a_dtype == DType::fp8 && problem.op == Op::mxfp4) problem.a_dtype = DType::fp4;
+    problem = canonical(problem);
     const Config config = sampler.any(problem);
     for (const Traffic traffic : std::span(kTraffics).first(grouping == Grouping::none ? 2 : kTraffics.size())) {
       const auto check = [=, seed = random.bits()] {
         Random own(seed);
-        const bool wide = traffic == Traffic::uniform && !activates;
+        const bool wide = traffic == Traffic::uniform;
         GroupedOperands operands =
             random_grouped_operands(problem, target(), seed, wide ? Spread::wide : Spread::ordinary);
         if (traffic != Traffic::uniform) draw_extras(own, operands);
@@ -124,8 +139,9 @@ void check_layers(Op op) {
   Random random(test_seed() * 16 + 8 + static_cast<std::uint64_t>(op));
   VariantSampler sampler(random.bits());
   std::vector<Job> jobs;
-  for (int sample = 0; sample < sample_count(4); ++sample) {
+  for (int sample = 0; sample < sample_count(op == Op::mxfp4_w4a8 ? 5 : 4); ++sample) {
     MoeProblem problem = random_layer(random, op, kActivations.at(sample % 4));
+    if (op == Op::mxfp4_w4a8) choose_fp8_kind(sample, problem);
     const Config up = sampler.any(products_of(problem).up);
     const Config down = sampler.any(products_of(problem).down);
     const auto add = [&](Traffic traffic) {
@@ -159,7 +175,10 @@ TEST_CASE("Layers whose second product adds each token's outputs", "[property][e
   VariantSampler sampler(random.bits());
   std::vector<Job> jobs;
   for (int sample = 0; sample < sample_count(12); ++sample) {
-    MoeProblem problem = random_layer(random, kOps.at(sample % 4), kActivations.at(sample / 4 % 4));
+    const bool is_fp8 = sample % 7 == 6;
+    MoeProblem problem =
+        random_layer(random, is_fp8 ? Op::mxfp4_w4a8 : kOps.at(sample % 4), kActivations.at(sample / 4 % 4));
+    if (is_fp8) choose_fp8_kind(sample, problem);
     const Config up = sampler.any(products_of(problem).up);
     const Config down = random_teams(random, products_of(problem).down);
     for (const std::int64_t tokens : {problem.tokens, std::int64_t{1}}) {
@@ -175,16 +194,21 @@ TEST_CASE("Layers whose second product adds each token's outputs", "[property][e
   check_jobs(jobs);
 }
 
-TEST_CASE("Dense variants with an activation", "[property][experts][activated]") { check_products(Grouping::none, 12); }
-TEST_CASE("Variants for rows sorted by expert", "[property][experts][grouped]") {
-  check_products(Grouping::offsets, 8);
+TEST_CASE("Dense variants with an activation", "[property][experts][activated]") {
+  check_products(Grouping::none, 12, 2);
 }
-TEST_CASE("Variants for masked groups", "[property][experts][masked]") { check_products(Grouping::masked, 4); }
-TEST_CASE("A layer's second product alone", "[property][experts][down]") { check_products(Grouping::moe_down, 4); }
+TEST_CASE("Variants for rows sorted by expert", "[property][experts][grouped]") {
+  check_products(Grouping::offsets, 8, 3);
+}
+TEST_CASE("Variants for masked groups", "[property][experts][masked]") { check_products(Grouping::masked, 4, 2); }
+TEST_CASE("A layer's second product alone", "[property][experts][down]") { check_products(Grouping::moe_down, 4, 2); }
 TEST_CASE("mxfp4 layers", "[property][experts][layer]") { check_layers(Op::mxfp4); }
 TEST_CASE("mxfp4-w4a16 layers", "[property][experts][layer]") { check_layers(Op::mxfp4_w4a16); }
 TEST_CASE("nvfp4 layers", "[property][experts][layer]") { check_layers(Op::nvfp4); }
 TEST_CASE("nvfp4-w4a16 layers", "[property][experts][layer]") { check_layers(Op::nvfp4_w4a16); }
+TEST_CASE("Layers with FP8 activations or fast sums", "[property][experts][layer][fp8]") {
+  check_layers(Op::mxfp4_w4a8);
+}
 
 }  // namespace
 }  // namespace fp4jit::test

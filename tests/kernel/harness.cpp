@@ -1,6 +1,7 @@
 #include "harness.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 #include <sstream>
@@ -63,10 +64,11 @@ Operands operands_of(const Case& spec) {
 
 std::string describe(const Case& spec) {
   const Problem& problem = spec.problem;
+  constexpr std::array kSpreads{"ordinary", "wide", "outliers", "positive"};
   return fmt::format("{} a={} out={} b={} b_scale={} a_scale={} rule={} {} {} {} alpha={} bias={} {}",
                      describe(problem), name_of(problem.a_dtype), name_of(problem.out_dtype), name_of(problem.b_layout),
                      name_of(problem.b_scale_layout), name_of(problem.a_scale_layout), name_of(problem.rule),
-                     to_string(spec.config), spec.spread == Spread::wide ? "wide" : "ordinary",
+                     to_string(spec.config), kSpreads.at(static_cast<std::size_t>(spec.spread)),
                      to_string(spec.placement), spec.alpha, spec.bias ? name_of(*spec.bias) : "none", spec.label);
 }
 
@@ -128,10 +130,11 @@ Bytes Run::execute() {
 std::optional<std::string> Run::judge(const Bytes& c) const {
   const Problem& problem = spec_.problem;
   const std::vector<Expected> want = parallel_reference(operands_);
-  const Comparison comparison = compare(operands, c.data(), want);
+  const Comparison comparison = compare(operands_, c.data(), want);
   if (comparison.fault) return comparison.fault;
   largest_error.factor = std::max(largest_error.factor, comparison.largest_factor);
-  largest_error.share = std::max(largest_error.share, comparison.largest_factor / error_factor(problem, operands.spread));
+  largest_error.share =
+      std::max(largest_error.share, comparison.largest_factor / error_factor(problem, operands_.spread));
   if (spec_.tolerance == 0) return std::nullopt;
 
   Bytes rounded(c.size());

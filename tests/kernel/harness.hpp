@@ -6,6 +6,7 @@
 //   FP4JIT_TEST_VERBOSE   prints each description before its run
 #pragma once
 
+#include <array>
 #include <functional>
 #include <map>
 #include <optional>
@@ -20,6 +21,8 @@
 #include "support/devices.hpp"
 
 namespace fp4jit::test {
+
+inline constexpr std::array kFp8Rules{Rule::token, Rule::rceil, Rule::static_scale, Rule::floor};
 
 struct Case {
   Problem problem;

@@ -54,6 +54,18 @@ TEST_CASE("Every way of adding split sums is right, and repeats bit for bit", "[
        "wgmma:tile=24x64x768,waves=1x4x2,stages=2,split=2,cluster=1,feeders=1"});
 }
 
+// K has an odd number of steps, and each workgroup takes several tiles.
+TEST_CASE("Every main loop on FP8 tensor cores is right, and repeats bit for bit", "[hopper][fp8]") {
+  require_gpu("sm_90");
+  check_repeatedly(
+      {in_sm90_layout({Op::mxfp4_w4a8, 523, 6416, 576, 2}),
+       {.op = Op::mxfp4, .m = 300, .n = 6408, .k = 608, .out_dtype = DType::fp16, .accumulate = Accumulate::fast}},
+      {"wgmma8:tile=256x128x640,waves=1x8x1,stages=3,overlap=1,pairs=1,parts=4,persistent=1,tma=1",
+       "wgmma8:tile=96x192x384,waves=1x12x1,stages=1,pairs=1,parts=2,streamk=13,tma=1",
+       "wgmma8:tile=64x64x384,waves=1x4x1,stages=2,persistent=1,storers=1,tma=1",
+       "wgmma8:tile=48x64x768,waves=1x4x2,stages=2,split=2,cluster=1,pairs=1,tma=1"});
+}
+
 // The 11 tiles of a row fall to fewer workgroups, to more, and to several each.
 const std::vector<std::string> kStreamed{"wgmma:tile=24x64x512,waves=1x4x1,stages=2,overlap=1,tma=1,streamk=4",
                                          "wgmma:tile=32x64x384,waves=1x4x1,stages=3,tma=1,streamk=13",

@@ -44,6 +44,16 @@ Geometry scale_geometry(const Fp4Shape& shape, const Placement& placement, bool 
           .lead = placement.least_aligned ? alignment : 0};
 }
 
+Geometry a_scale_geometry(const Problem& problem, const Placement& placement) {
+  if (problem.a_dtype != DType::fp8) return scale_geometry(a_shape(problem), placement, placement.shared_a);
+  const std::int64_t row_bytes = fp8_scale_bytes(rule_of(problem), problem.k);
+  return {.batches = placement.shared_a ? 1 : problem.l,
+          .rows = 1,
+          .row_bytes = problem.m * row_bytes,
+          .batch_stride = placement.shared_a || row_bytes == 0 ? 0 : problem.m * row_bytes + placement.batch_gap,
+          .lead = placement.least_aligned ? alignment_of_rows(row_bytes) : 0};
+}
+
 Geometry output_geometry(const Problem& problem, const Placement& placement) {
   Geometry geometry = matrix_geometry(problem, placement, problem.m, bytes_of(problem.out_dtype, problem.n),
                                       placement.c_row_gap, false);
@@ -148,7 +158,7 @@ PlacedOperands::PlacedOperands(Device& device, const Operands& operands, const P
                                      placement.a_row_gap, placement.shared_a);
   const Geometry b = matrix_geometry(problem, placement, problem.n, problem.k / 2,
                                      problem.b_layout == Layout::plain ? placement.b_row_gap : 0, placement.shared_b);
-  const Geometry a_scale = scale_geometry(a_shape(problem), placement, placement.shared_a);
+  const Geometry a_scale = a_scale_geometry(problem, placement);
   const Geometry b_scale = scale_geometry(b_shape(problem), placement, placement.shared_b);
   arguments_ = {.a = place(a, operands.a),
                 .a_scale = operands.a_scale.empty() ? nullptr : place(a_scale, operands.a_scale),
@@ -174,7 +184,7 @@ PlacedOperands::PlacedOperands(Device& device, const Operands& operands, const P
   if (placement.scalars_on_device) {
     arguments_.alpha = -0.5F;
     arguments_.alpha_device = place_scalar(-2 * operands.alpha);
-    if (problem.op == Op::nvfp4 && a_encoding_of(problem) == AEncoding::quantised) {
+    if (takes_global_scale(problem)) {
       arguments_.a_global_scale = 7;
       arguments_.a_global_scale_device = place_scalar(operands.a_global_scale);
     }

@@ -15,14 +15,16 @@ int ragged(Random& random, int most) {
 
 Layout any_scale_layout(Random& random) { return random.among({Layout::plain, Layout::aiter, Layout::blocked}); }
 
-Problem random_problem(Random& random, Op op, bool a_is_fp4) {
-  Problem problem{.op = op,
-                  .a_dtype = a_is_fp4 ? DType::fp4 : random.among({DType::bf16, DType::bf16, DType::fp16}),
-                  .out_dtype = random.among({DType::bf16, DType::fp16, DType::fp32, DType::fp32}),
-                  .b_layout = random.among({Layout::plain, Layout::aiter}),
-                  .b_scale_layout = any_scale_layout(random),
-                  .a_scale_layout = any_scale_layout(random),
-                  .rule = random.among({Rule::even, Rule::even, Rule::floor, Rule::rceil, Rule::ceil})};
+Problem random_problem(Random& random, Op op, bool a_is_packed) {
+  const bool a_is_fp4 = a_is_packed && op != Op::mxfp4_w4a8;
+  Problem problem{
+      .op = op,
+      .a_dtype = a_is_packed ? traits_of(op).a_dtype : random.among({DType::bf16, DType::bf16, DType::fp16}),
+      .out_dtype = random.among({DType::bf16, DType::fp16, DType::fp32, DType::fp32}),
+      .b_layout = random.among({Layout::plain, Layout::aiter}),
+      .b_scale_layout = any_scale_layout(random),
+      .a_scale_layout = any_scale_layout(random),
+      .rule = random.among({Rule::even, Rule::even, Rule::floor, Rule::rceil, Rule::ceil})};
   problem.m = random.one_in(4) ? 1 : ragged(random, random.among({20, 70, 300}));
   problem.n = ragged(random, random.among({70, 300, 600}));
   problem.l = random.among({1, 1, 2, 3});
@@ -42,7 +44,8 @@ Problem random_problem(Random& random, Op op, bool a_is_fp4) {
     problem.n = round_up(problem.n, 16);
     problem.k = round_up(problem.k, 64);
   }
-  return canonical(problem);
+  if (problem.a_dtype == DType::fp8) problem.a_scale_layout = Layout::plain;
+  return problem;
 }
 
 void randomise_arguments(Random& random, Case& spec) {
@@ -68,18 +71,24 @@ void randomise_arguments(Random& random, Case& spec) {
 }
 
 // Compiling costs more than running, so each variant runs three times: on dense operands, on wide-range ones, and
-// with another M and L and every optional argument.
-void check_samples(Op op, bool a_is_fp4) {
-  const std::uint64_t seed = test_seed() * 16 + static_cast<std::uint64_t>(op) * 2 + (a_is_fp4 ? 1 : 0);
+// with another M and L and every optional argument. What FP8 tensor cores find hardest comes on top.
+void check_samples(Op op, bool a_is_packed, int samples = 10, Accumulate accumulate = Accumulate::exact) {
+  const std::uint64_t seed = test_seed() * 16 + static_cast<std::uint64_t>(op) * 2 + (a_is_packed ? 1 : 0) +
+                             (accumulate == Accumulate::fast ? 10 : 0);
   Random random(seed);
   VariantSampler sampler(~seed);
   std::vector<Case> cases;
-  for (int sample = 0; sample < sample_count(op == Op::mxfp4 && !a_is_fp4 ? 16 : 10); ++sample) {
-    Case spec{.problem = random_problem(random, op, a_is_fp4), .seed = random.bits()};
+  for (int sample = 0; sample < sample_count(samples); ++sample) {
+    Problem problem = random_problem(random, op, a_is_packed);
+    problem.accumulate = accumulate;
+    if (op == Op::mxfp4_w4a8) problem.rule = kFp8Rules.at(sample % kFp8Rules.size());
+    Case spec{.problem = canonical(problem), .seed = random.bits()};
     spec.config = sampler.any(spec.problem);
-    cases.push_back(spec);
-    spec.spread = Spread::wide;
-    cases.push_back(spec);
+    for (const Spread spread : {Spread::ordinary, Spread::wide, Spread::outliers, Spread::positive}) {
+      spec.spread = spread;
+      cases.push_back(spec);
+      if (spread == Spread::wide && !has_fp8_bound(problem)) break;
+    }
 
     Problem other = spec.problem;
     other.m = ragged(random, static_cast<int>(other.m));
@@ -92,12 +101,20 @@ void check_samples(Op op, bool a_is_fp4) {
   check_cases(cases);
 }
 
-TEST_CASE("mxfp4 variants that quantise A", "[property][mxfp4]") { check_samples(Op::mxfp4, false); }
+TEST_CASE("mxfp4 variants that quantise A", "[property][mxfp4]") { check_samples(Op::mxfp4, false, 16); }
 TEST_CASE("mxfp4 variants with FP4 A", "[property][mxfp4-packed]") { check_samples(Op::mxfp4, true); }
 TEST_CASE("mxfp4-w4a16 variants", "[property][mxfp4-w4a16]") { check_samples(Op::mxfp4_w4a16, false); }
 TEST_CASE("nvfp4 variants with FP4 A", "[property][nvfp4]") { check_samples(Op::nvfp4, true); }
 TEST_CASE("nvfp4 variants that quantise A", "[property][nvfp4-quantised]") { check_samples(Op::nvfp4, false); }
 TEST_CASE("nvfp4-w4a16 variants", "[property][nvfp4-w4a16]") { check_samples(Op::nvfp4_w4a16, false); }
+TEST_CASE("mxfp4-w4a8 variants that quantise A", "[property][fp8]") { check_samples(Op::mxfp4_w4a8, false, 8); }
+TEST_CASE("mxfp4-w4a8 variants with FP8 A", "[property][fp8]") { check_samples(Op::mxfp4_w4a8, true, 4); }
+
+// On gfx950 the variants are those for exact sums.
+TEST_CASE("mxfp4 variants with fast sums", "[property][fp8]") {
+  for (const bool a_is_packed : {false, true})
+    check_samples(Op::mxfp4, a_is_packed, on_gpu() ? 6 : 1, Accumulate::fast);
+}
 
 }  // namespace
 }  // namespace fp4jit::test

@@ -41,6 +41,68 @@ TEST_CASE("w4a16 keeps NaN and infinity within their rows", "[range][mxfp4-w4a16
   check_non_finite_activations(Op::nvfp4_w4a16);
 }
 
+// Each kind of problem that FP8 tensor cores may serve.
+std::vector<Problem> fp8_problems(std::int64_t m, std::int64_t n, std::int64_t k) {
+  std::vector<Problem> problems{{.op = Op::mxfp4, .m = m, .n = n, .k = k, .accumulate = Accumulate::fast}};
+  for (const Rule rule : {Rule::token, Rule::static_scale, Rule::rceil}) {
+    problems.push_back({.op = Op::mxfp4_w4a8, .m = m, .n = n, .k = k, .rule = rule});
+  }
+  return problems;
+}
+
+// The simulated chip's families share their way with FP8.
+void add_for_fp8_cores(Cases& cases, const Case& spec) {
+  if (on_gpu()) {
+    cases.add_each_family(spec);
+  } else {
+    cases.add_any(spec);
+  }
+}
+
+TEST_CASE("With FP8, NaN and infinity stay within their rows, and a row of zeros gives zeros", "[range][fp8]") {
+  const auto spoil = [](Operands& operands) {
+    const Problem& problem = operands.problem;
+    spoil_activations(operands);
+    std::fill_n(operands.a.begin() + bytes_of(problem.a_dtype, 4 * problem.k), bytes_of(problem.a_dtype, problem.k), 0);
+    operands.b_scale.at(scale_at(b_shape(problem), 0, 17, 10)) = nan_scale(Format::mxfp4);
+  };
+  Cases cases;
+  for (const Problem& problem : fp8_problems(11, 40, 352))
+    add_for_fp8_cores(cases, {.problem = problem, .edit = spoil});
+  check_cases(cases.list);
+}
+
+// Every other block of both operands lies further below its neighbours from row to row, past what FP8 can fold. Where
+// one operand is large the other is zero, so the bound leaves no room to lose the small blocks.
+void sink_blocks(Operands& operands, bool of_weights) {
+  const Problem& problem = operands.problem;
+  for (std::int64_t block = 0; block < problem.k / 32; ++block) {
+    const bool is_small = block % 2 == 1;
+    for (std::int64_t n = 0; n < problem.n; ++n) {
+      operands.b_scale.at(scale_at(b_shape(problem), 0, n, block)) = 127 - (is_small && of_weights ? n / 2 : 0);
+      if (!is_small && !of_weights) std::fill_n(operands.b.begin() + n * problem.k / 2 + 16 * block, 16, 0);
+    }
+    for (std::int64_t index = 0; index < 32 * problem.m; ++index) {
+      const std::int64_t place = index / 32 * problem.k + 32 * block + index % 32;
+      const float factor =
+          of_weights ? (is_small ? 1.0F : 0.0F) : std::ldexp(1.0F, is_small ? -static_cast<int>(index / 32) : 0);
+      store_value(problem.a_dtype, operands.a.data(), place,
+                  factor * load_value(problem.a_dtype, operands.a.data(), place));
+    }
+  }
+}
+
+TEST_CASE("With FP8, blocks far below their neighbours keep their precision", "[range][fp8]") {
+  Cases cases;
+  for (const Problem& problem : fp8_problems(40, 96, 352)) {
+    add_for_fp8_cores(cases, {.problem = problem, .edit = [](Operands& operands) { sink_blocks(operands, true); }});
+    // One scale for a row of FP8 leaves no such blocks.
+    if (problem.rule == Rule::token || problem.rule == Rule::static_scale) continue;
+    add_for_fp8_cores(cases, {.problem = problem, .edit = [](Operands& operands) { sink_blocks(operands, false); }});
+  }
+  check_cases(cases.list);
+}
+
 TEST_CASE("A NaN scale makes its own row or column NaN", "[range][mxfp4-packed][nvfp4]") {
   const auto spoil_scales = [](Operands& operands) {
     const Problem& problem = operands.problem;

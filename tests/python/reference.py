@@ -124,7 +124,7 @@ def assert_product(got, a, b, *, alpha=1.0, bias=0.0, mantissa_bits=23, fp8_core
     """Holds `got` to the documented error bound, or to the looser one of FP8 tensor cores."""
     a, b = np.asarray(a, np.float64), np.asarray(b, np.float64).swapaxes(-1, -2)
     want = alpha * (a @ b) + bias
-    sums = (16 + a.shape[-1] / 8 + fp8_cores * 136 / 8192 * 2**24) * abs(alpha) * (abs(a) @ abs(b))
+    sums = (16 + a.shape[-1] / 8 + fp8_cores * 272 / 8192 * 2**24) * abs(alpha) * (abs(a) @ abs(b))
     bound = 2.0**-mantissa_bits * abs(want) + 2.0**-24 * (sums + abs(want))
     assert got.shape == want.shape
     assert (abs(got - want) <= bound).all(), f"the largest error is {abs(got - want).max()}"

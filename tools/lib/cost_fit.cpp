@@ -32,10 +32,19 @@ constexpr double kHalfWeightLoss = 0.25;
 // Keeps a price that few trials speak of near its start.
 constexpr double kPriorWeight = 0.1;
 
+using PriceRange = std::pair<std::size_t, std::size_t>;
+
+// Grouped products and FP8 tensor cores have prices of their own, and no say in the others.
+PriceRange own_prices(const Problem& problem) {
+  constexpr std::size_t kEach = sizeof(double);
+  if (has_fp8_bound(problem)) return {offsetof(Prices, fp8_widen) / kEach, offsetof(Prices, cluster) / kEach};
+  return {is_grouped(problem) ? offsetof(Prices, listing) / kEach : 0, sizeof(Prices) / kEach};
+}
+
 // A contest with its variants' models.
 class Modelled {
  public:
-  explicit Modelled(const Contest& contest) : is_grouped_(fp4jit::is_grouped(contest.problem)) {
+  explicit Modelled(const Contest& contest) : own_prices_(own_prices(contest.problem)) {
     for (const auto& [config, us] : contest.us) {
       const auto& family = dynamic_cast<const nvidia::NvidiaFamily&>(*find_family(config.family, contest.target));
       const Problem& seen = seen_.try_emplace(&family, oriented(contest.problem, contest.target, family)).first->second;
@@ -49,7 +58,11 @@ class Modelled {
   Modelled& operator=(const Modelled&) = delete;
   ~Modelled() = default;
 
-  [[nodiscard]] bool is_grouped() const { return is_grouped_; }
+  // `start`, but for the prices that this contest has a say in.
+  [[nodiscard]] Prices with_own(const std::vector<double>& values, PriceList start) const {
+    for (std::size_t i = own_prices_.first; i < own_prices_.second; ++i) start.at(i) = values[i];
+    return std::bit_cast<Prices>(start);
+  }
 
   [[nodiscard]] std::vector<double> log_errors(const Prices& prices) const {
     std::vector<double> errors(us_.size());
@@ -74,18 +87,21 @@ class Modelled {
 
   [[nodiscard]] double loss(const Prices& prices) const {
     std::size_t first = 0;
-    for (std::size_t i = 1; i < us_.size(); ++i) first = modelled_us(i, prices) < modelled_us(first, prices) ? i : first;
+    for (std::size_t i = 1; i < us_.size(); ++i)
+      first = modelled_us(i, prices) < modelled_us(first, prices) ? i : first;
     return us_[first] / best_us_;
   }
 
  private:
-  [[nodiscard]] double modelled_us(std::size_t variant, const Prices& prices) const { return conversion_us_[variant] + models_[variant].us(prices); }
+  [[nodiscard]] double modelled_us(std::size_t variant, const Prices& prices) const {
+    return conversion_us_[variant] + models_[variant].us(prices);
+  }
 
   [[nodiscard]] double weight(std::size_t variant) const {
     return 1 / (1 + (us_[variant] / best_us_ - 1) / kHalfWeightLoss);
   }
 
-  bool is_grouped_;
+  PriceRange own_prices_;
   std::map<const Family*, Problem> seen_;
   std::vector<double> conversion_us_;
   std::vector<nvidia::CostModel> models_;
@@ -146,12 +162,7 @@ Prices fit_prices(const std::vector<Contest>& contests, const Prices& start) {
   const auto first = std::bit_cast<PriceList>(start);
   const auto errors_of = [&](const std::vector<double>& values) {
     std::vector<double> errors;
-    // Grouped products have prices of their own, and no say in the others.
-    std::vector<double> for_grouped = values;
-    std::copy_n(first.begin(), offsetof(Prices, listing) / sizeof(double), for_grouped.begin());
-    for (const Modelled& contest : modelled) {
-      contest.add_weighted_errors(prices_of(contest.is_grouped() ? for_grouped : values), errors);
-    }
+    for (const Modelled& contest : modelled) contest.add_weighted_errors(contest.with_own(values, first), errors);
     for (std::size_t i = 0; i < values.size(); ++i) errors.push_back(kPriorWeight * std::log(values[i] / first.at(i)));
     return errors;
   };

@@ -47,7 +47,8 @@ Traffic traffic_of(const Variant& variant, const Partition& partition, const Pip
   Traffic traffic{bytes(partition.a, rows, !config.separate),
                   bytes(partition.b, config.tile_n, variant.problem.b_layout == Layout::plain)};
   // Waves that load into registers touch a line several times, which works while the L1 holds all their fragments.
-  if (pipeline.into_registers && partition.a.pieces_per_chunk() == 4 && 256 * std::min(rows, 16.0) * partition.waves > kL1Bytes)
+  if (pipeline.into_registers && partition.a.pieces_per_chunk() == 4 &&
+      256 * std::min(rows, 16.0) * partition.waves > kL1Bytes)
     traffic.a *= 4;
   if (pipeline.into_registers) traffic.a *= (config.waves_n + 1) / 2.0;
   return traffic;

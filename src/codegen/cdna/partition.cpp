@@ -16,8 +16,8 @@ std::int64_t fragment_sum_bytes(const Partition& partition) {
 
 Partition::Partition(const Variant& variant)
     : a{.packed = variant.config.separate || variant.problem.a_dtype == DType::fp4,
- .fp8 = variant.problem.a_dtype == DType::fp8,
- .fp8_scales = variant.problem.a_dtype == DType::fp8 && is_mxfp8(variant.problem.rule),
+        .fp8 = variant.problem.a_dtype == DType::fp8,
+        .fp8_scales = variant.problem.a_dtype == DType::fp8 && is_mxfp8(variant.problem.rule),
         .scale_layout = variant.config.separate ? Layout::aiter : variant.problem.a_scale_layout,
         .scales_per_chunk = 32 / block_size(a_format_of(variant.problem.op)),
         .rows = variant.config.tile_m,

@@ -62,14 +62,25 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
 }
 
 double CostModel::us(const Prices& prices) const {
-  if (is_grouped(variant_.problem)) return grouped(prices) / 1000;
-  const double jostling =
-      engine_.warpgroup && !fp8_ && warps_per_scheduler_ >= 4 && variant_.config.tile_m > 64 ? 1 + prices.four_warps_share : 1;
+  if (is_grouped(variant_.problem)) return (grouped(prices) + fp8_ends(prices)) / 1000;
+  const double jostling = engine_.warpgroup && !fp8_ && warps_per_scheduler_ >= 4 && variant_.config.tile_m > 64
+                              ? 1 + prices.four_warps_share
+                              : 1;
   const double main_loop = overlapped(
       {memory(prices), jostling * std::max(issuing(prices), multiplying(prices)), feeding(prices), waiting(prices)});
-  return (launching(prices) + preparing(prices) + converting(prices) + main_loop + finishing(prices) +
-          sharing(prices)) /
+  return (fp8_ends(prices) + launching(prices) + preparing(prices) + converting(prices) + main_loop +
+          finishing(prices) + sharing(prices)) /
          1000;
+}
+
+// What a tile of wgmma8 takes before and after its steps, beyond one of wgmma.
+double CostModel::fp8_ends(const Prices& prices) const {
+  if (!fp8_) return 0;
+  const Config& config = variant_.config;
+  const double fragments = config.tile_n / 16.0 * geometry_.token_groups / geometry_.cluster_size;
+  const double stored = is_grouped(variant_.problem) ? prices.fp8_listed_fragment : prices.fp8_stored_fragment;
+  const double hidden = has_storers(config) ? prices.fp8_storers_share : 1;
+  return prices.fp8_start * span_steps(config) + rounds_ * prices.fp8_tile + tiles_ * fragments * stored * hidden;
 }
 
 double CostModel::stall_factor(const Prices& prices) const {
@@ -78,6 +89,15 @@ double CostModel::stall_factor(const Prices& prices) const {
 
 // Steps of one warp that the busiest scheduler issues.
 double CostModel::scheduled_turns() const { return tiles_ / resident_ * warps_per_scheduler_ * turns_; }
+
+// Of a tile's parts, those that have rows.
+double CostModel::filled_share() const {
+  if (!is_grouped(variant_.problem) || token_parts(variant_.config) == 1) return 1;
+  const double parts = token_parts(variant_.config);
+  const double row_tiles = real(expected_row_tiles(variant_.problem, variant_.config.tile_m));
+  const double rounded_up = 0.5 / parts * matrices_ / row_tiles;
+  return std::clamp(expected_rows(variant_.problem) / row_tiles / variant_.config.tile_m + rounded_up, 1 / parts, 1.0);
+}
 
 double CostModel::image_kilobytes() const { return tiles_ * jobs_ * geometry_.planes * (fp8_ ? 1 : 2); }
 
@@ -152,9 +172,16 @@ double CostModel::memory(const Prices& prices) const {
 // mma.sync holds up its scheduler for as long as it runs, and wgmma only in part.
 double CostModel::issuing(const Prices& prices) const {
   if (fp8_) {
-    const double part = prices.fp8_part + prices.fp8_part_wait / warps_per_scheduler_;
-    const double step = prices.fp8_step + token_parts(variant_.config) * part + geometry_.token_groups * prices.fp8_promotion;
-    return scheduled_turns() * step * (1 + prices.fp8_stalls / warps_per_scheduler_);
+    const Config& config = variant_.config;
+    const double parts = token_parts(config) * filled_share();
+    const double groups = geometry_.token_groups * filled_share();
+    const double widen = variant_.problem.b_layout == Layout::sm90_v1 ? prices.fp8_widen_sm90 : prices.fp8_widen;
+    const double span =
+        prices.fp8_span + parts * prices.fp8_part_wait / warps_per_scheduler_ + groups * prices.fp8_promotion;
+    const double step = widen + parts * prices.fp8_part + groups * prices.fp8_ports + span / span_steps(config);
+    const double stalls = takes_turns(config) ? prices.fp8_turn_stalls : prices.fp8_stalls;
+    const double shallow = config.stages < 2 * span_steps(config) ? prices.fp8_shallow_share : 0;
+    return scheduled_turns() * step * (1 + stalls / warps_per_scheduler_ + shallow);
   }
   const double tokens = geometry_.token_groups * geometry_.planes;
   const double multiply = engine_.warpgroup ? prices.wgmma_issue * geometry_.planes + tokens * prices.wgmma_overlap
@@ -168,7 +195,8 @@ double CostModel::issuing(const Prices& prices) const {
 double CostModel::multiplying(const Prices& prices) const {
   if (!engine_.warpgroup) return 0;
   if (fp8_) {
-    return scheduled_turns() * geometry_.token_groups * prices.fp8_tokens * (1 + prices.fp8_gaps_share / warps_per_scheduler_ + prices.fp8_throttled_share * busy_share_);
+    return scheduled_turns() * geometry_.token_groups * filled_share() * prices.fp8_tokens *
+           (1 + prices.fp8_throttled_share * busy_share_);
   }
   const double gaps = warps_per_scheduler_ == 1 ? prices.lone_wgmma_share : 0;
   return scheduled_turns() * geometry_.row_groups * geometry_.token_groups * geometry_.planes * prices.wgmma_tokens *
@@ -184,7 +212,8 @@ double CostModel::waiting(const Prices& prices) const {
   const Config& config = variant_.config;
   const double for_weights = std::max(turns_ / config.stages - 1, 0.0) * prices.memory_latency;
   if (!engine_.warpgroup || geometry_.held_steps >= geometry_.slice_steps) return rounds_ * for_weights;
-  const double refills = geometry_.slice_steps / std::max<double>(geometry_.held_steps - config.waves_k, 1);
+  const double refills =
+      geometry_.slice_steps / std::max<double>(geometry_.held_steps - config.waves_k * span_steps(config), 1);
   return rounds_ * std::max(for_weights, refills * prices.image_latency);
 }
 

@@ -47,6 +47,8 @@ class CostModel {
   [[nodiscard]] double job(const Prices& prices) const;
   [[nodiscard]] double stall_factor(const Prices& prices) const;
   [[nodiscard]] double scheduled_turns() const;
+  [[nodiscard]] double filled_share() const;
+  [[nodiscard]] double fp8_ends(const Prices& prices) const;
   [[nodiscard]] double image_kilobytes() const;
 
   Variant variant_;

@@ -29,7 +29,8 @@ bool can_exchange(int token_groups, int parts) { return parts <= 8 && token_grou
 // An activation that needs other lanes' sums takes them from shared memory.
 bool can_store_from_registers(const Problem& problem) {
   if (problem.activation == Activation::none) return true;
-  return is_gated(problem.activation) && problem.gate_layout == GateLayout::interleaved && (!requantises(problem) || problem.rule == Rule::static_scale);
+  return is_gated(problem.activation) && problem.gate_layout == GateLayout::interleaved &&
+         (!requantises(problem) || problem.rule == Rule::static_scale);
 }
 
 int planes_of(const Problem& problem) {
@@ -49,16 +50,23 @@ Geometry::Geometry(const Variant& variant)
       planes(planes_of(variant.problem)),
       cluster_size(variant.config.extra(kClusterKnob.name) != 0 ? variant.config.split_k : 1),
       teams(has_teams(variant.config) ? static_cast<int>(variant.problem.topk) : 1),
-      natural_order(variant.problem.a_dtype != DType::fp8 && (uses_tma(variant.config) || gathers(variant.config) || variant.problem.b_layout == Layout::sm90_v1)),
+      natural_order(variant.problem.a_dtype != DType::fp8 && (uses_tma(variant.config) || gathers(variant.config) ||
+                                                              variant.problem.b_layout == Layout::sm90_v1)),
       exchanges(variant.config.split_k == cluster_size && can_store_from_registers(variant.problem) &&
                 can_exchange(token_groups, cluster_size * variant.config.waves_k)),
-      image_bytes(std::int64_t{planes} * variant.config.tile_m * kStepK * (variant.problem.a_dtype == DType::fp8 ? 1 : 2)),
+      image_bytes(std::int64_t{planes} * variant.config.tile_m * kStepK *
+                  (variant.problem.a_dtype == DType::fp8 ? 1 : 2)),
       group_bytes(group_bytes_of(variant.problem)),
       rings_offset(held_steps * image_bytes),
- factors_offset(rings_offset + std::int64_t{variant.config.waves()} * variant.config.stages * row_groups * group_bytes) {
+      factors_offset(rings_offset +
+                     std::int64_t{variant.config.waves()} * variant.config.stages * row_groups * group_bytes) {
   const Config& config = variant.config;
   const int factors = has_row_factors(variant.problem) ? config.waves() * 8 * token_groups : 0;
-  const std::int64_t operands = factors_offset + std::int64_t{sizeof(float)} * factors;
+  std::int64_t operands = factors_offset + std::int64_t{sizeof(float)} * factors;
+  if (has_storers(config)) {
+    stage_offset = round_up(operands, 128);
+    operands = stage_offset + std::int64_t{2} * config.tile_m * config.tile_n;
+  }
   if (has_teams(config)) {
     sums_offset = operands;
     control_offset = round_up(operands + std::int64_t{sizeof(float)} * config.waves_k * config.tile_n, 128);
@@ -69,7 +77,7 @@ Geometry::Geometry(const Variant& variant)
   const std::int64_t fragments = std::int64_t{config.tile_n} / 16 * token_groups;
   const std::int64_t sums =
       512 * (exchanges ? fragments / cluster_size * (parts - 1) : ceil_div(fragments, cluster_size) * parts);
-  const std::int64_t control = 16 + 16 * held_steps;
+  const std::int64_t control = 16 + 16 * held_steps + (has_storers(config) ? 16 : 0);
 
   const bool own_place = sums <= kSmallSumsBytes && operands + sums + control <= variant.target.shared_bytes;
   sums_offset = own_place ? operands : 0;

@@ -28,6 +28,7 @@ struct Geometry {
   // Places in shared memory. The sums overwrite the operands where their offset is 0.
   std::int64_t rings_offset;
   std::int64_t factors_offset;
+  std::int64_t stage_offset = 0;
   std::int64_t sums_offset;
   std::int64_t control_offset;
   std::int64_t shared_bytes;

@@ -64,8 +64,11 @@ double CostModel::grouped_memory(const Prices& prices) const {
 
 double CostModel::grouped_work(const Prices& prices) const {
   const auto& [problem, config, target] = variant_;
+  const double issue_share = fp8_                ? prices.fp8_listed_share
+                             : engine_.warpgroup ? prices.wgmma_issue_share
+                                                 : prices.mma_issue_share;
   const double main_loop =
-      std::max(issuing(prices) * (engine_.warpgroup ? prices.wgmma_issue_share : prices.mma_issue_share),
+      std::max(issuing(prices) * issue_share,
                multiplying(prices) * prices.multiply_share * (1 + prices.few_warps_share / warps_per_scheduler_));
   const double fragments =
       tiles_ * config.tile_n / 16 * expected_rows(problem) / row_tiles_ / 8 / geometry_.cluster_size;

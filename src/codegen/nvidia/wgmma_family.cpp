@@ -37,7 +37,12 @@ int registers_needed(const Variant& variant) {
   // The two tiles that such a warp knows at once have been read from memory.
   const int listed = is_grouped(variant.problem) && is_persistent(variant.config) ? 4 : 0;
   const int sums = variant.config.tile_m / 2;
-  if (variant.problem.a_dtype == DType::fp8) return sums + sums / token_parts(variant.config) + kPerRowGroup + kWidenedAndLoop + listed;
+  if (variant.problem.a_dtype == DType::fp8) {
+    constexpr int kWhileWidening = 48;
+    constexpr int kLoop = 32;
+    const int while_multiplying = sums / token_parts(variant.config) + 16 * span_steps(variant.config);
+    return sums + std::max(while_multiplying, kWhileWidening) + kLoop + listed;
+  }
   return Geometry(variant).row_groups * (sums + kPerRowGroup) + kWidenedAndLoop + listed;
 }
 
@@ -76,7 +81,8 @@ std::optional<std::string> why_ring_illegal(const Variant& variant) {
   // A step is released only once its warps have the next, and converting feeders work half a ring ahead.
   const int spare_steps = is_copied(config) ? geometry.held_steps : geometry.held_steps - geometry.held_steps / 2;
   const bool feeders_skip = !is_copied(config) && steps_between_visits(config) > geometry.held_steps;
-  if (spare_steps <= config.waves_k || feeders_skip) return "the ring of activations is too short; raise tile K";
+  if (spare_steps <= config.waves_k * span_steps(config) || feeders_skip)
+    return "the ring of activations is too short; raise tile K";
   return std::nullopt;
 }
 
@@ -106,6 +112,16 @@ std::optional<std::string> why_schedule_illegal(const Variant& variant) {
   if (is_persistent(config)) return "streamk takes the place of persistent; use one of them";
   if (const std::int64_t steps = variant.tiles_n() * Geometry(variant).steps; steps < stream_groups(config)) {
     return fmt::format("a row of tiles has {} steps, too few for streamk={}", steps, stream_groups(config));
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> why_storers_illegal(const Variant& variant) {
+  const auto& [problem, config, target] = variant;
+  if (!takes_many_tiles(config) || gathers(config))
+    return "storers need persistent or streamk, and feeders that do not gather";
+  if (problem.activation != Activation::none || problem.out_dtype == DType::fp32 || problem.n % 8 != 0) {
+    return "storers take 16-bit outputs without an activation, and N a multiple of 8";
   }
   return std::nullopt;
 }
@@ -143,13 +159,14 @@ class WgmmaFamily final : public NvidiaFamily {
   }
   [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override {
     static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob,    kFeedersKnob, kTmaKnob,
-                                       kGatherKnob,  kPersistentKnob, kStreamKKnob};
-    static constexpr std::array kFp8Knobs{kClusterKnob, kOverlapKnob, kTmaKnob, kGatherKnob, kPersistentKnob, kStreamKKnob, kPartsKnob};
-    return fp8_ ? kFp8Knobs : kKnobs;
+                                       kGatherKnob,  kPersistentKnob, kStreamKKnob, kStorersKnob};
+    static constexpr std::array kFp8Knobs{kClusterKnob, kOverlapKnob, kTmaKnob,   kGatherKnob, kPersistentKnob,
+                                          kStreamKKnob, kStorersKnob, kPartsKnob, kPairsKnob};
+    return fp8_ ? std::span<const ExtraKnob>(kFp8Knobs) : kKnobs;
   }
   [[nodiscard]] std::vector<Config> examples() const override {
     if (fp8_) {
-      return {parse_config("wgmma8:tile=256x128x512,waves=1x8x1,stages=3,overlap=1,parts=4,persistent=1,tma=1"),
+      return {parse_config("wgmma8:tile=256x128x512,waves=1x8x1,stages=3,overlap=1,pairs=1,parts=4,persistent=1,tma=1"),
               parse_config("wgmma8:tile=64x64x1024,waves=1x4x2,stages=3,split=2,cluster=1,tma=1")};
     }
     return {parse_config("wgmma:tile=24x64x768,waves=1x4x2,stages=2,split=2,cluster=1,feeders=1"),
@@ -171,6 +188,7 @@ class WgmmaFamily final : public NvidiaFamily {
     if (auto why = why_feeding_illegal(variant)) return why;
     if (auto why = why_schedule_illegal(variant)) return why;
     if (auto why = why_ring_illegal(variant)) return why;
+    if (auto why = has_storers(config) ? why_storers_illegal(variant) : std::nullopt) return why;
     const Registers registers = share_registers(variant);
     // The assembler wants one wgmma to fit in the registers that a thread starts with.
     if (registers.needed > registers.math || config.tile_m / token_parts(config) / 2 + 32 > registers.at_launch) {
@@ -210,8 +228,13 @@ class WgmmaFamily final : public NvidiaFamily {
         .constant("kMathRegisters", registers.math == registers.at_launch ? 0 : registers.math)
         .constant("kPrepareTokens", kPrepareTokens)
         .constant("kFeederRegisters", registers.feeder)
+        .constant("kSpan", span_steps(config))
+        .constant("kTakesTurns", takes_turns(config))
+        .constant("kStageOffset", static_cast<int>(Geometry(variant).stage_offset))
         .constant("kParts", token_parts(config))
-        .include(gathers(config) ? "nvidia/feed_gathering.hip" : is_copied(config) ? "nvidia/feed_by_tma.hip" : "nvidia/feed_converting.hip")
+        .include(gathers(config)     ? "nvidia/feed_gathering.hip"
+                 : is_copied(config) ? "nvidia/feed_by_tma.hip"
+                                     : "nvidia/feed_converting.hip")
         .include(fp8_ ? "nvidia/fp8_steps.hip" : "nvidia/wgmma_steps.hip")
         .include("nvidia/wgmma.hip");
     if (config.separate) source.include("nvidia/prepare.hip");

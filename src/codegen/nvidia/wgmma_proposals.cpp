@@ -19,13 +19,20 @@ std::vector<int> tile_heights(const Problem& problem) {
     std::vector<int> heights =
         grouped_heights(problem, {8, 16, 24, 32, 40, 48, 56, 64, 72, 80, 88, 96, 112, 128, 136, 144});
     if (rows_of_one_matrix(problem) <= 144) return heights;
+    // Their empty parts cost little.
+    if (problem.a_dtype == DType::fp8) {
+      if (expected_rows(problem) >= 96 * expected_matrices(problem))
+        heights.insert(heights.end(), {160, 192, 240, 256});
+      return heights;
+    }
     std::ranges::copy(grouped_heights(problem, {152, 160, 176, 192, 208, 232, 256}), std::back_inserter(heights));
     return heights;
   }
   const std::int64_t m = problem.m;
   std::vector<int> heights;
   std::int64_t last_count = 0;
-  for (const int height : {8, 16, 24, 32, 48, 56, 64, 88, 96, 104, 128, 160, 176, 192, 208, 232, 256}) {
+  for (const int least : {8, 16, 24, 32, 48, 56, 64, 88, 96, 104, 128, 160, 176, 192, 208, 232, 256}) {
+    const int height = problem.a_dtype == DType::fp8 && least == 232 ? 240 : least;  // in three parts
     const std::int64_t count = ceil_div(m, height);
     const bool tall_enough =
         height * 4 >= std::min<std::int64_t>(m, 256) && height * 16 >= std::min<std::int64_t>(m, 2048);
@@ -39,7 +46,8 @@ std::vector<int> tile_heights(const Problem& problem) {
 void add_depths(Config config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
   const std::int64_t turns = ceil_div(ceil_div(ceil_div(problem.k, kStepK), config.split_k), config.waves_k);
   // Beyond this a ring hides no more latency.
-  const std::int64_t longest_ring = std::min((problem.a_dtype == DType::fp8 ? 1536 : 1024) / config.tile_m, kMaxRingSteps);
+  const std::int64_t longest_ring =
+      std::min((problem.a_dtype == DType::fp8 ? 1536 : 1024) / config.tile_m, kMaxRingSteps);
   // The ring of a workgroup that takes many tiles runs on into the next.
   const std::int64_t ring_turns = is_persistent(config) ? std::max<std::int64_t>(turns, 4) : turns;
   const std::int64_t room = target.shared_bytes - (config.separate ? kPrepareSharedBytes : 0);
@@ -77,6 +85,9 @@ void add_schedules(Config config, const Problem& problem, const Target& target, 
   if (variant.workgroups() <= target.compute_units * problem.l) return;
   config.set_extra(kPersistentKnob.name, 1);
   add_depths(config, problem, target, configs);
+  config.set_extra(kStorersKnob.name, 1);
+  if (config.tile_m >= 64 && (problem.a_dtype == DType::fp8 || is_grouped(problem)))
+    add_depths(config, problem, target, configs);
 }
 
 void add_feeders(const Config& config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
@@ -90,7 +101,10 @@ void add_feeders(const Config& config, const Problem& problem, const Target& tar
       if (parts > 1 && config.tile_m < 48 * parts) continue;
       Config fed = with(problem.grouping == Grouping::moe_up ? kGatherKnob : kTmaKnob);
       fed.set_extra(kPartsKnob.name, parts == 1 ? 0 : parts);
-      add_schedules(fed, problem, target, configs);
+      // Low tiles have few sums to move, and tall ones always gain.
+      if (config.tile_m <= 128) add_schedules(fed, problem, target, configs);
+      fed.set_extra(kPairsKnob.name, 1);
+      if (config.tile_m >= 48) add_schedules(fed, problem, target, configs);
     }
     return;
   }

@@ -87,7 +87,8 @@ struct Fp8Options {
 
 // Quantises [rows, k] activations as `mxfp4_w4a8` does; k is a multiple of 32. `codes` takes a byte for each value.
 // `scales` takes a float for each row under Rule::token, and a byte for each 32 values as MXFP8; under the static rule
-// it is null. The device form is one launch, compiled for each k, and its pointers and row stride are aligned to 16 bytes.
+// it is null. The device form is one launch, compiled for each k, and its pointers and row stride are aligned to 16
+// bytes.
 FP4JIT_API void quantize_fp8(std::int64_t rows, std::int64_t k, const void* values, void* codes, void* scales,
                              const Fp8Options& options = {});
 FP4JIT_API void quantize_fp8(const Handle& handle, std::int64_t rows, std::int64_t k, const void* values, void* codes,
