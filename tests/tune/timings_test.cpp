@@ -15,8 +15,19 @@ TEST_CASE("a table of timings is read however it was saved") {
                "Our card\nm;n;k;note;kernel;us\n1;2112;7168;warm;wide;12,36");
   const std::vector<Timing> timings = parse_timings(text, "f").rows;
   REQUIRE(timings.size() == 1);
-  const auto& [m, n, k, kernel, us] = timings[0];
-  CHECK(std::tie(m, n, k, kernel, us) == std::tuple(1, 2112, 7168, "wide", 12.36));
+  const Timing& row = timings[0];
+  CHECK(std::tie(row.m, row.n, row.k, row.kernel, row.us) == std::tuple(1, 2112, 7168, "wide", 12.36));
+  CHECK(std::tie(row.library, row.split_k, row.bias, row.out_dtype) == std::tuple("asm", 1, false, "bfloat16"));
+}
+
+TEST_CASE("a table of timings may say how each kernel was called") {
+  const std::string header = "m,n,k,library,kernel,split_k,bias,out_dtype,us\n";
+  const Timing row = parse_timings(header + "1,64,512,triton,auto,4,True,float32,5\n", "f").rows.at(0);
+  CHECK(std::tie(row.library, row.split_k, row.bias, row.out_dtype) == std::tuple("triton", 4, true, "float32"));
+  CHECK(parse_timings(header + "1,64,512,asm,wide,0,False,bfloat16,5\n", "f").rows.at(0).split_k == 1);
+  CHECK_THROWS_WITH(parse_timings(header + "1,64,512,asm,wide,-4,False,bfloat16,5\n", "f"), Contains("-4"));
+  CHECK_THROWS_WITH(parse_timings(header + "1,64,512,asm,wide,4,some,float32,5\n", "f"),
+                    Contains("f:2: 'some' is neither True nor False"));
 }
 
 TEST_CASE("the lines around a table of timings are reported") {

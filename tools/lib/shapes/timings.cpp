@@ -1,5 +1,6 @@
 #include "lib/shapes/timings.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <utility>
@@ -10,6 +11,32 @@
 #include "lib/table.hpp"
 
 namespace fp4jit {
+namespace {
+
+bool parse_flag(const std::string& text) {
+  if (text == "True" || text == "TRUE" || text == "true" || text == "1") return true;
+  if (text == "False" || text == "FALSE" || text == "false" || text == "0") return false;
+  reject("'{}' is neither True nor False", excerpt(text));
+}
+
+// aiter writes 0 or 1 for no split.
+std::int64_t parse_split(const std::string& text) {
+  const std::int64_t slices = parse_size(text);
+  if (slices < 0) reject("split_k is {}; give the number of slices of K", slices);
+  return std::max<std::int64_t>(slices, 1);
+}
+
+Timing timing_of(const Row& row) {
+  Timing timing{parse_size(row.at("m")), parse_size(row.at("n")), parse_size(row.at("k")), row.at("kernel"),
+                parse_time(row.at("us"))};
+  if (row.contains("library")) timing.library = row.at("library");
+  if (row.contains("split_k")) timing.split_k = parse_split(row.at("split_k"));
+  if (row.contains("bias")) timing.bias = parse_flag(row.at("bias"));
+  if (row.contains("out_dtype")) timing.out_dtype = row.at("out_dtype");
+  return timing;
+}
+
+}  // namespace
 
 double parse_time(std::string text) {
   if (const std::size_t comma = text.find(','); comma != std::string::npos) {
@@ -25,12 +52,11 @@ double parse_time(std::string text) {
 }
 
 Timings parse_timings(std::string bytes, const std::string& name) {
-  const Columns columns{.numbers = {"m", "n", "k", "us"}, .texts = {"kernel"}};
+  const Columns columns{
+      .numbers = {"m", "n", "k", "us"}, .texts = {"kernel"}, .optional = {"library", "split_k", "bias", "out_dtype"}};
   Timings timings;
-  timings.notes = read_table(std::move(bytes), name, columns, [&](const Row& row) {
-    timings.rows.push_back({parse_size(row.at("m")), parse_size(row.at("n")), parse_size(row.at("k")), row.at("kernel"),
-                            parse_time(row.at("us"))});
-  });
+  timings.notes =
+      read_table(std::move(bytes), name, columns, [&](const Row& row) { timings.rows.push_back(timing_of(row)); });
   return timings;
 }
 

@@ -1,4 +1,5 @@
-// Tables of measured kernel times, with the columns m, n, k, kernel and us in any order.
+// Tables of measured kernel times, with the columns m, n, k, kernel and us in any order. They may also have library,
+// split_k, bias and out_dtype.
 #pragma once
 
 #include <cstdint>
@@ -13,6 +14,10 @@ struct Timing {
   std::int64_t k = 0;
   std::string kernel;
   double us = 0;
+  std::string library = "asm";
+  std::int64_t split_k = 1;
+  bool bias = false;
+  std::string out_dtype = "bfloat16";
 };
 
 struct Timings {
