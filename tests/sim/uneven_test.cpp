@@ -76,7 +76,9 @@ TEST_CASE("A survey finds the very workgroup at which the work ends, from a few 
 TEST_CASE("Short workgroups run beside a long one only if it starts first", "[uneven]") {
   const double lone = uniform_us(1, 64);
   const double short_ones = uniform_us(3 * kUnits, 16);
-  CHECK(surveyed_us(3 * kUnits - 3, [](auto id) { return id == 0 ? 64 : 16; }) < lone + 0.3 * short_ones);
+  // Three rounds of short ones last for 48 of its turns, and it has the chip to itself for the other 16.
+  CHECK(surveyed_us(3 * kUnits - 3, [](auto id) { return id == 0 ? 64 : 16; }) ==
+        Approx(short_ones + 16 * 2048 / 2400.0).epsilon(0.03));
   CHECK(surveyed_us(3 * kUnits + 1, [](auto id) { return id == 3 * kUnits ? 64 : 16; }) ==
         Approx(lone + short_ones).epsilon(0.05));
 }
@@ -90,7 +92,7 @@ TEST_CASE("A survey of random lengths is close to running every workgroup", "[un
   CHECK(each.hbm_read_bytes == Approx(bytes).epsilon(0.01));
   const double terabytes_per_s = bytes / each.us / 1e6;
   CHECK(terabytes_per_s > 4);
-  CHECK(terabytes_per_s < 5.3);
+  CHECK(terabytes_per_s < 6.8);
 
   const Turns longer = [&](auto id) { return 4 * turns(id); };
   const sim::Counters surveyed = measure("multiply", 3000, longer, kSurvey);

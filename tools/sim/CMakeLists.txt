@@ -26,7 +26,7 @@ if(NOT PROJECT_IS_TOP_LEVEL)
   return()
 endif()
 # Fits the timing model's constants to measured times of aiter's kernels.
-add_library(fp4jit_sim_fitting STATIC fit/fit.cpp)
+add_library(fp4jit_sim_fitting STATIC fit/fit.cpp fit/bf16_kernels.cpp)
 target_link_libraries(fp4jit_sim_fitting PUBLIC fp4jit_sim_core fp4jit_tools)
 add_executable(fp4jit_sim_fit fit/main.cpp)
 target_link_libraries(fp4jit_sim_fit PRIVATE fp4jit_sim_fitting)

@@ -12,7 +12,7 @@ namespace {
 
 constexpr u64 kTracedWorkgroups = 32;  // enough to hold every K slice of the first tile
 constexpr u64 kProbedWorkgroups = 512;
-constexpr u32 kProbedLoads = 12;
+constexpr u32 kProbedLoads = 24;
 constexpr u64 kLastRuns = 8;
 
 std::vector<u64> choose_workgroups(u64 total, const LaunchOptions& options) {
@@ -52,7 +52,7 @@ class Execution {
       : dispatch_(dispatch),
         options_(options),
         runner_(dispatch, options.timing_only ? 0 : options.seed),
-        tracer_(dispatch.waves()) {
+        tracer_(dispatch) {
     if (options.timed) probe_sharing(runner_, dispatch, options.instruction_budget, sharing_);
     if (!options.timing_only) checks_.emplace(dispatch);
   }

@@ -23,6 +23,16 @@ DEVICE void read_block(u32* out, const u32* in, u32 block) {
 KERNEL(read_own) { read_block(out, in, group()); }
 KERNEL(read_same) { read_block(out, in, 0); }
 
+// Four scalar loads, each after the last has returned.
+DEVICE void read_scalars(const u32* in, u32 stride) {
+  _Pragma("unroll") for (u32 i = 0; i < 4; ++i) {
+    u32 value;
+    asm volatile("s_load_dword %0, %1, 0\n s_waitcnt lgkmcnt(0)" : "=s"(value) : "s"(in + i * stride));
+  }
+}
+KERNEL(scalars_near) { read_scalars(in, 1); }
+KERNEL(scalars_apart) { read_scalars(in, 256); }
+
 DEVICE void read_lds(u32 stride) {
   SHARED u32 lds[10240];
   lds_write(lds + thread() * stride, 0);

@@ -11,16 +11,14 @@ namespace {
 #define FITTED(name) \
   FittedConstant { #name, &Constants::name }
 constexpr std::array kFitted{
-    FITTED(launch_us),
-    FITTED(miss_latency_cycles),
-    FITTED(hbm_bytes_per_cycle),
-    FITTED(fabric_bytes_per_cycle),
-    FITTED(write_bytes_per_cycle),
-    FITTED(bytes_in_flight),
-    FITTED(cycles_per_code_byte),
-    FITTED(clock_droop),
+    FITTED(launch_us),       FITTED(miss_latency_cycles),  FITTED(queue_cycles), FITTED(write_bytes_per_cycle),
+    FITTED(bytes_in_flight), FITTED(cycles_per_code_byte), FITTED(clock_droop),
 };
 #undef FITTED
+
+constexpr double kRotatedCopies = 101;
+// The Infinity Cache's latency over HBM's, from a third party's measurements.
+constexpr double kCachedLatencyShare = 283.0 / 433;
 
 Constants with_values(Constants constants, const std::vector<double>& values) {
   for (std::size_t i = 0; i < kFitted.size(); ++i) constants.*kFitted.at(i).member = values[i];
@@ -31,11 +29,21 @@ Constants with_values(Constants constants, const std::vector<double>& values) {
 
 std::span<const FittedConstant> fitted_constants() { return kFitted; }
 
-std::vector<double> log_errors(const std::vector<Observation>& observations, const Constants& constants) {
+Observation observed(Profile profile, double us, double operand_bytes) {
+  const bool cached = kRotatedCopies * operand_bytes < chip::kInfinityCacheBytes;
+  if (cached) {
+    for (Kind& kind : profile.kinds) kind.hbm_lines = 0;
+  }
+  return {std::move(profile), us, cached};
+}
+
+std::vector<double> log_errors(std::span<const Observation> observations, const Constants& constants) {
   std::vector<double> errors;
   for (const Observation& observation : observations) {
     Counters counters;
-    estimate(observation.profile, constants, counters);
+    Constants own = constants;
+    if (observation.cached) own.miss_latency_cycles *= kCachedLatencyShare;
+    estimate(observation.profile, own, counters);
     errors.push_back(std::log(counters.us / observation.us));
   }
   return errors;

@@ -7,8 +7,12 @@ namespace fp4jit::sim {
 
 struct Observation {
   Profile profile;
-  double us = 0;  // measured
+  double us = 0;        // measured
+  bool cached = false;  // the operands came from the Infinity Cache
 };
+
+// AMD times a kernel over at most 101 copies of its operands, so small ones never leave the Infinity Cache.
+Observation observed(Profile profile, double us, double operand_bytes);
 
 struct FittedConstant {
   const char* name;
@@ -17,7 +21,7 @@ struct FittedConstant {
 std::span<const FittedConstant> fitted_constants();
 
 // log(estimate / measurement) for each.
-std::vector<double> log_errors(const std::vector<Observation>& observations, const Constants& constants);
+std::vector<double> log_errors(std::span<const Observation> observations, const Constants& constants);
 
 // Minimises the log errors, with less weight on outliers.
 Constants fit(const std::vector<Observation>& observations, Constants start, int iterations);

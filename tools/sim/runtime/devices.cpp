@@ -13,7 +13,7 @@ void require_device(int device) {
 }
 
 constexpr Extension kExtension{
-    .identity = "fp4jit gfx950 simulator, timing model 1",
+    .identity = "fp4jit gfx950 simulator, timing model 2",
     .diagnostic = [] { return this_thread().diagnostic.c_str(); },
     .set_disassembler =
         [](Disassembler disassembler, void* context) {

@@ -22,7 +22,7 @@ class Schedule {
     for (start_workgroups(); running_ != 0; start_workgroups()) {
       if (needs_new_paces()) {
         std::ranges::fill(cycles_, 0);
-        paced_for_ = running_;
+        paced_for_ = {running_, !waiting_.empty()};
         stale_cycles_ = 0;
       }
       advance(until_next_end());
@@ -52,11 +52,13 @@ class Schedule {
   }
 
   bool needs_new_paces() {
-    if (running_ == paced_for_) return false;
-    if (paced_for_ == 0 || cohorts_.size() == 1) return true;
+    const u64 before = paced_for_.running;
+    if (paced_for_.refilled && waiting_.empty()) return true;
+    if (running_ == before) return false;
+    if (before == 0 || cohorts_.size() == 1) return true;
     const auto on_one_unit = [](u64 running) { return std::ceil(static_cast<double>(running) / chip::kComputeUnits); };
-    const double load = std::min(static_cast<double>(running_) / static_cast<double>(paced_for_),
-                                 on_one_unit(running_) / on_one_unit(paced_for_));
+    const double load = std::min(static_cast<double>(running_) / static_cast<double>(before),
+                                 on_one_unit(running_) / on_one_unit(before));
     const double step = until_next_end();
     stale_cycles_ += step * (1 - load);
     return stale_cycles_ > kStaleShare * (now_ + step);
@@ -86,9 +88,9 @@ class Schedule {
   u64 places_;
   std::vector<Stretch> waiting_;  // the next is the last
   std::vector<Cohort> cohorts_;
-  std::vector<double> cycles_;  // of each kind while paced_for_ run; 0 until it is needed
+  std::vector<double> cycles_;  // of each kind under paced_for_; 0 until it is needed
   u64 running_ = 0;
-  u64 paced_for_ = 0;
+  Load paced_for_;
   double stale_cycles_ = 0;
   double now_ = 0;
 };

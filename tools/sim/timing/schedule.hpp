@@ -7,8 +7,13 @@
 
 namespace fp4jit::sim {
 
-// The cycles that a workgroup takes, if so many of its own kind run on the chip from a common start.
-using Pace = std::function<double(std::size_t kind, u64 running)>;
+struct Load {
+  u64 running = 0;        // workgroups on the chip
+  bool refilled = false;  // others wait, and take each place as it falls free
+};
+
+// The cycles that a workgroup takes, if all that run are of its own kind.
+using Pace = std::function<double(std::size_t kind, Load load)>;
 
 // A workgroup advances at the pace that it would have if all that are running were like it. So a grid of one kind runs
 // in rounds, and no mix gets more than the chip's bandwidth.

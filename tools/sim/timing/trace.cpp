@@ -55,6 +55,14 @@ u16 valu_cycles(const Opcode& opcode) {
   return chip::kIssueCycles * (opcode.has(quarter_rate) ? 4 : opcode.has(transcendental) ? 2 : 1);
 }
 
+// A kernel with preloaded arguments starts with 256 bytes that load them, which firmware that preloads skips.
+bool is_preload(const KernelInfo& kernel, const Instruction& instruction) {
+  constexpr u32 kStubBytes = 256;
+  const u32 first = instruction.destination.index;
+  return instruction.address - kernel.entry < kStubBytes && first >= kernel.argument_sgpr + 2 &&
+         first < kernel.user_sgprs;
+}
+
 // How many workgroups that each read `lines` of the allocation would read as much of it as the grid does.
 double readers_of(const Allocation* allocation, double lines, const Profile& profile) {
   double readers = 0;
@@ -78,6 +86,7 @@ void Tracer::begin_workgroup(u64 /*id*/, AddressSpaces& /*spaces*/) {
   delay_ = {};
   lines_so_far_ = {};
   last_use_.clear();
+  scalar_readers_.clear();
   seen_code_.clear();
 }
 
@@ -98,6 +107,13 @@ Event Tracer::lds_event(const Accesses& accesses) {
   return {Step::lds, 0, static_cast<u16>(std::max(cycles, 2U))};
 }
 
+Event Tracer::scalar_event(int wave, const Instruction& instruction, const Access& access) {
+  if (is_preload(kernel_, instruction)) return {Step::preload};
+  u32& readers = scalar_readers_[access.address[0] / chip::kLineBytes];
+  const bool missed = !bit(std::exchange(readers, readers | 1U << wave), wave);
+  return {Step::scalar_load, static_cast<u8>(missed)};
+}
+
 Event Tracer::memory_event(int wave, const Access& access, bool returns_value) {
   const Lines lines(access);
   const u32 bytes = std::popcount(access.lanes) * access.bytes;
@@ -109,8 +125,8 @@ Event Tracer::memory_event(int wave, const Access& access, bool returns_value) {
     u32 written = 0;
     for_each_lane(access.lanes, [&](int lane) { written += access.in_range[lane]; });
     current_.written_bytes += written;
-    return {returns_value ? Step::atomic : Step::store,
-            static_cast<u8>((written + chip::kLineBytes - 1) / chip::kLineBytes), cycles};
+    const Step step = access.direction == Direction::store ? Step::store : returns_value ? Step::atomic : Step::update;
+    return {step, static_cast<u8>((written + chip::kLineBytes - 1) / chip::kLineBytes), cycles};
   }
   // Waves advance together on the chip, so a line is still in the L1 if some wave used it at about the same point.
   u8 missed = 0;
@@ -144,7 +160,7 @@ void Tracer::observe(Wave& wave, const Instruction& instruction, const Accesses&
   } else if (opcode.form == Form::wait) {
     event = {Step::wait, instruction.vmcnt, instruction.lgkmcnt};
   } else if (opcode.form == Form::scalar_load) {
-    event = {Step::scalar_load};
+    event = scalar_event(wave.index, instruction, accesses.parts[0]);
   } else if (opcode.form == Form::barrier || opcode.form == Form::end) {
     event = {opcode.form == Form::end ? Step::end : Step::barrier};
   } else if (opcode.has(writes_back | invalidates) && instruction.sc1) {

@@ -25,6 +25,8 @@ constexpr u32 kLdsBanks = 64;
 constexpr u32 kIssueCycles = 4;
 constexpr double kInfinityCacheBytes = 256 << 20;
 constexpr double kCyclesPerUs = 2400;
+constexpr double kHbmBytesPerCycle = 8e6 / kCyclesPerUs;
+constexpr double kFabricBytesPerCycle = kXcds * 1024;  // from the Infinity Cache to all L2s
 }  // namespace chip
 
 // As many as registers and LDS allow; 0 if not even one fits.
@@ -35,8 +37,10 @@ enum class Step : u8 {
   matrix,
   lds,
   scalar_load,
+  preload,  // of arguments, which the firmware does for the kernel
   load,
   store,
+  update,  // an atomic that returns nothing
   atomic,
   write_back,
   invalidate,
@@ -47,7 +51,7 @@ enum class Step : u8 {
 
 struct Event {
   Step step;
-  u8 lines = 0;    // that miss the L1; for a wait, vmcnt
+  u8 lines = 0;    // that miss the L1 or the scalar cache; for a wait, vmcnt
   u16 cycles = 0;  // that its unit is busy; for a wait, lgkmcnt
   u16 delay = 0;   // cycles of scalar instructions before it
 };
@@ -68,7 +72,7 @@ struct Trace {
 // Keeps the longest of the workgroups that it sees, which is the one that others wait for.
 class Tracer final : public Observer {
  public:
-  explicit Tracer(int waves) : waves_(waves) {}
+  explicit Tracer(const Dispatch& dispatch) : kernel_(*dispatch.kernel), waves_(dispatch.waves()) {}
   void begin_workgroup(u64 id, AddressSpaces& spaces) override;
   void observe(Wave& wave, const Instruction& instruction, const Accesses& accesses) override;
   void end_workgroup() override;
@@ -77,13 +81,16 @@ class Tracer final : public Observer {
  private:
   Event memory_event(int wave, const Access& access, bool returns_value);
   Event lds_event(const Accesses& accesses);
+  Event scalar_event(int wave, const Instruction& instruction, const Access& access);
 
+  const KernelInfo& kernel_;
   int waves_;
   Trace current_;
   Trace longest_;
   std::array<u32, kMaxWaves> delay_{};
   std::array<i64, kMaxWaves> lines_so_far_{};
-  std::unordered_map<u64, i64> last_use_;  // of a line, as lines_so_far_ of the wave that used it
+  std::unordered_map<u64, i64> last_use_;        // of a line, as lines_so_far_ of the wave that used it
+  std::unordered_map<u64, u32> scalar_readers_;  // of a line, a bit for each wave
   std::vector<bool> seen_code_;
 };
 
