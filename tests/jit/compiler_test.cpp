@@ -87,6 +87,9 @@ TEST_CASE("a scaled MFMA is disassembled with an operand in the last registers")
   const std::vector<std::uint32_t> words{0xD3AC0000, 0x00032167, 0xD3AD0C6C, 0x84BBF996};
   CHECK_THAT(compiler()->disassemble(std::as_bytes(std::span(words)), target_for("gfx950")),
              Catch::StartsWith("0 16 v_mfma_scale_f32_16x16x128_f8f6f4 v[108:111], v[150:153], v[252:255], v[46:49],"));
+  const std::vector<std::uint32_t> with_fp8{0xD3AC0800, 0x000207DC, 0xD3AD8C0C, 0x043325FA};
+  CHECK_THAT(compiler()->disassemble(std::as_bytes(std::span(with_fp8)), target_for("gfx950")),
+             Catch::StartsWith("0 16 v_mfma_scale_f32_16x16x128_f8f6f4 a[12:15], v[250:253], v[146:153], a[12:15],"));
 }
 
 TEST_CASE("a missing compiler is named, with the way out") {

@@ -91,11 +91,12 @@ class Disassembler {
     if (decode_(info_, 0, &cursor, &size) != 0 || size != kScaledMfmaBytes) return std::nullopt;
     std::size_t at = 0;
     for (const std::uint32_t first : firsts) {
-      constexpr std::string_view kMoved = "[0:3]";
       at = cursor.instruction.find('[', cursor.instruction.find(',', at));
-      if (at == std::string::npos || first > 252 || cursor.instruction.compare(at, kMoved.size(), kMoved) != 0)
-        return std::nullopt;
-      cursor.instruction.replace(at, kMoved.size(), fmt::format("[{}:{}]", first, first + 3));
+      if (at == std::string::npos) return std::nullopt;
+      // The one digit of "[0:3]", or of "[0:7]" for FP8.
+      const std::uint32_t last = first + (cursor.instruction.at(at + 3) - '0');
+      if (last > 255) return std::nullopt;
+      cursor.instruction.replace(at, std::size("[0:3]") - 1, fmt::format("[{}:{}]", first, last));
     }
     return cursor.instruction;
   }

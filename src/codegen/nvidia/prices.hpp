@@ -65,22 +65,22 @@ struct Prices {
   double reload = 880;
 
   // The family wgmma8, on one scheduler. A fit to problems that it can serve changes only these.
-  double fp8_widen = 125;  // a fragment
-  double fp8_widen_sm90 = 120;
-  double fp8_span = 30;  // for each move of the sums to fp32
-  double fp8_part = 6;
-  double fp8_part_wait = 20;
-  double fp8_promotion = 3.8;  // a fragment by 8 tokens
-  double fp8_ports = 4.6;      // what its multiplies keep from other instructions
-  double fp8_stalls = 0.3;
-  double fp8_turn_stalls = 0.2;
-  double fp8_shallow_share = 0.03;  // more, where fewer than two spans of weights are in flight
-  double fp8_listed_share = 0.9;    // of a dense product's instructions, in a grouped one
-  double fp8_start = 100;           // for each step of the first span
-  double fp8_tile = 100;
-  double fp8_stored_fragment = 2;
-  double fp8_listed_fragment = 1;  // likewise in a grouped product
-  double fp8_storers_share = 0.7;  // of those
+  double fp8_widen = 80;  // a fragment
+  double fp8_widen_sm90 = 77.4;
+  double fp8_span = 10.2;  // for each move of the sums to fp32
+  double fp8_part = 6.07;
+  double fp8_part_wait = 28.9;
+  double fp8_promotion = 1.18;  // a fragment by 8 tokens
+  double fp8_ports = 6.54;      // what its multiplies keep from other instructions
+  double fp8_stalls = 0.65;
+  double fp8_turn_stalls = 0.573;
+  double fp8_shallow_share = 0.0119;  // more, where fewer than two spans of weights are in flight
+  double fp8_listed_share = 1.03;     // of a dense product's instructions, in a grouped one
+  double fp8_start = 89.7;            // for each step of the first span
+  double fp8_tile = 87.2;
+  double fp8_stored_fragment = 4.22;
+  double fp8_listed_fragment = 0.615;  // likewise in a grouped product
+  double fp8_storers_share = 1.21;     // of those
   double fp8_tokens = 9.4;
   double fp8_throttled_share = 0.15;
 

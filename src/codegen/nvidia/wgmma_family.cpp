@@ -159,7 +159,7 @@ class WgmmaFamily final : public NvidiaFamily {
   }
   [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override {
     static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob,    kFeedersKnob, kTmaKnob,
-                                       kGatherKnob,  kPersistentKnob, kStreamKKnob, kStorersKnob};
+                                       kGatherKnob,  kPersistentKnob, kStreamKKnob};
     static constexpr std::array kFp8Knobs{kClusterKnob, kOverlapKnob, kTmaKnob,   kGatherKnob, kPersistentKnob,
                                           kStreamKKnob, kStorersKnob, kPartsKnob, kPairsKnob};
     return fp8_ ? std::span<const ExtraKnob>(kFp8Knobs) : kKnobs;

@@ -86,8 +86,7 @@ void add_schedules(Config config, const Problem& problem, const Target& target, 
   config.set_extra(kPersistentKnob.name, 1);
   add_depths(config, problem, target, configs);
   config.set_extra(kStorersKnob.name, 1);
-  if (config.tile_m >= 64 && (problem.a_dtype == DType::fp8 || is_grouped(problem)))
-    add_depths(config, problem, target, configs);
+  if (config.tile_m >= 64 && problem.a_dtype == DType::fp8) add_depths(config, problem, target, configs);
 }
 
 void add_feeders(const Config& config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
