@@ -9,8 +9,12 @@ UNTUNED_PEERS = ("cuBLAS", "Humming")
 FP8_PEERS = {"cuBLAS": "cuBLAS FP8", "Humming": "Humming FP8"}
 # It starts from operands in FP8, so it is a yardstick and no peer to beat.
 PRODUCT_ALONE = FP8_PEERS["cuBLAS"]
+# beside_aiter.py runs it, on AMD cards. It has `untuned(case)` alone.
+AITER_GEMM = "gemm_afp4wfp4"
+AITER_PEERS = {AITER_GEMM: "peers.aiter_gemm"}
 OURS, OURS_TUNED = "fp4jit", "fp4jit, tuned"
 FLOOR = "floor"
+CORRECT = "correct, not timed: "  # begins the note of a figure that has no time and yet is no failure
 
 
 def name_under(name: str, op: str, heat_op: str) -> str:

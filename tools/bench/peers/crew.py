@@ -1,5 +1,6 @@
 """Child processes that take one problem after another. A crash or a hang costs only the figure of whoever caused it."""
 
+import contextlib
 import dataclasses
 import importlib
 import os
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
+from signal import SIGKILL
 
 from figures import Figure, Problem
 
@@ -89,6 +91,10 @@ class Worker:
 
 def dismiss(workers: Sequence[Worker]) -> None:
     for worker in workers:
+        # One that has made a process group of its own takes its compilers with it.
+        with contextlib.suppress(ProcessLookupError):
+            if worker.process.pid:
+                os.killpg(worker.process.pid, SIGKILL)
         worker.process.kill()
     for worker in workers:
         worker.process.join()

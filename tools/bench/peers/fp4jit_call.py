@@ -10,7 +10,7 @@ from torch import Tensor
 
 import fp4jit
 from peers.case import Case, Variant
-from peers.rounding import rounding_of
+from peers.rounding import our_rounding_of
 
 
 def repacked(case: Case) -> fp4jit.Fp4Tensor:
@@ -24,7 +24,7 @@ def variant_of(
     def launch(weights: Sequence[Tensor]) -> None:
         call(dataclasses.replace(b, codes=weights[0], scales=weights[1]))
 
-    return Variant(choice.config, [b.codes, b.scales], launch, choice.origin, rounding_of(op))
+    return Variant(choice.config, [b.codes, b.scales], launch, choice.origin, our_rounding_of(op))
 
 
 def untuned(case: Case, op: str) -> Variant:

@@ -31,6 +31,11 @@ def rounded_by_even(x: Tensor) -> Tensor:
     return rounded_to_mxfp4(x, bump_from=1.75)
 
 
+def rounded_by_rceil(x: Tensor) -> Tensor:
+    """To MXFP4, under the least scale that clips nothing."""
+    return rounded_to_mxfp4(x, bump_from=1.5 + torch.finfo(torch.float32).eps)
+
+
 def fp8_codes(x: Tensor, amax: Tensor) -> tuple[Tensor, Tensor]:
     """E4M3 values and their fp32 scales."""
     # On a GPU, dividing by a number multiplies by its reciprocal, which would turn ties the other way.
@@ -64,3 +69,8 @@ def rounding_of(op: str) -> Rounding:
         "mxfp4-w4a8": fp8_per_token,
     }
     return roundings.get(op, unrounded)
+
+
+def our_rounding_of(op: str) -> Rounding:
+    """That of fp4jit's calls, under their default rules."""
+    return rounded_by_even if op == "mxfp4" else rounding_of(op)

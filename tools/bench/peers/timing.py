@@ -14,15 +14,22 @@ from peers.processes import Job, Outcome, failure
 
 CACHES_OF_WEIGHTS = 4
 LEAST_COPIES, MOST_COPIES = 3, 320
+INFINITY_CACHE_BYTES = 256 << 20
+MOST_COPIES_ON_AMD = 4096  # 320 copies of small weights would fit in that cache
 LEAST_LAUNCHES = 64
 SWEEP_REPLAYS, FINAL_REPLAYS = 3, 21
 
 
+def last_level_cache_bytes() -> int:
+    # PyTorch gives an AMD card's L2, behind which lies the Infinity Cache.
+    return INFINITY_CACHE_BYTES if torch.version.hip else int(torch.cuda.get_device_properties().L2_cache_size)
+
+
 def rotation(weights: Sequence[Tensor]) -> list[list[Tensor]]:
     """Enough copies that no launch finds its weights in the cache."""
-    cache_bytes = torch.cuda.get_device_properties().L2_cache_size
-    count = -(-CACHES_OF_WEIGHTS * cache_bytes // sum(tensor.nbytes for tensor in weights))
-    return [[tensor.clone() for tensor in weights] for _ in range(min(MOST_COPIES, max(LEAST_COPIES, count)))]
+    count = -(-CACHES_OF_WEIGHTS * last_level_cache_bytes() // sum(tensor.nbytes for tensor in weights))
+    most = MOST_COPIES_ON_AMD if torch.version.hip else MOST_COPIES
+    return [[tensor.clone() for tensor in weights] for _ in range(min(most, max(LEAST_COPIES, count)))]
 
 
 def captured(variant: Variant, launches: list[list[Tensor]]) -> torch.cuda.CUDAGraph:

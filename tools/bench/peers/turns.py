@@ -12,7 +12,7 @@ from figures import Figure
 from torch import Tensor
 
 import fp4jit
-from peers import FP8_PEERS, OURS, OURS_TUNED, PEERS, fp4jit_call, name_and_op
+from peers import AITER_PEERS, FP8_PEERS, OURS, OURS_TUNED, PEERS, fp4jit_call, name_and_op
 from peers.case import Case, Variant
 from peers.crew import Heat, Report
 from peers.processes import failure
@@ -49,7 +49,7 @@ def variant_of(name: str, case: Case, heat: Heat) -> Variant:
     if name == OURS_TUNED and heat.tuned_database:
         return fp4jit_call.tuned(case, op, heat.tuned_database)
     peer = next((peer for peer, in_fp8 in FP8_PEERS.items() if name == in_fp8), name)
-    module = importlib.import_module(PEERS[peer])
+    module = importlib.import_module((PEERS | AITER_PEERS)[peer])
     variant: Variant = module.untuned(case) if name == peer else module.untuned_fp8(case)
     return variant
 

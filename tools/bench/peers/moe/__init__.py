@@ -22,6 +22,8 @@ MODULES = {
     FLOOR: "read_floor",
 }
 CONTESTANTS = tuple(MODULES)
+AITER_MOE = "fused_moe"  # beside_aiter.py runs it, on AMD cards
+AITER_MODULES = {AITER_MOE: "aiter_layer"}
 MOST_TILINGS = 6  # of one product
 
 

@@ -1,8 +1,9 @@
 """What the benchmark asks of a contestant, and the graphs that time it."""
 
 import ctypes
+import math
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
@@ -22,6 +23,8 @@ class Entry:
     serial: bool = False  # whether its dependent launches become plain ones
     writes_output: bool = True
     quantising: Quantising = UNQUANTISED
+    # One that cannot write to the case's y keeps its latest result here, so that no copy is timed.
+    own_output: list[Tensor] = field(default_factory=list)
 
 
 class Contestant(Protocol):
@@ -30,6 +33,18 @@ class Contestant(Protocol):
 
     def entry(self, case: Case, failed: Container[str]) -> Entry:
         """Its fastest way to run `case`, without the tilings whose names have `failed`."""
+
+
+def check_last_call(case: Case, entry: Entry, run: Callable[[], object]) -> None:
+    """`run` ends with that call."""
+    case.poison()
+    for output in entry.own_output:
+        output.fill_(math.nan)
+    run()
+    for output in entry.own_output:
+        case.y.copy_(output)
+    if entry.writes_output:
+        case.check(entry.quantising)
 
 
 def rotation(weights: Sequence[Tensor], copies: int) -> list[list[Tensor]]:

@@ -11,7 +11,7 @@ import fp4jit
 from peers import name_and_op
 from peers.moe.case import GPT_OSS_LIMIT, Case, Quantising, Weights
 from peers.moe.contestant import Entry
-from peers.rounding import rounding_of
+from peers.rounding import our_rounding_of
 
 
 def repacked(weights: Weights) -> fp4jit.Experts:
@@ -40,7 +40,7 @@ class Ours:
     def __init__(self, op: str) -> None:
         self.keywords = keywords_of(op)
         intermediate_dtype = torch.bfloat16 if op == "mxfp4-w4a8" else torch.float32
-        self.quantising = Quantising(rounding_of(op), intermediate_dtype=intermediate_dtype)
+        self.quantising = Quantising(our_rounding_of(op), intermediate_dtype=intermediate_dtype)
 
     def run_layer(self, copies: Sequence[fp4jit.Experts], case: Case, call: int) -> None:
         experts = copies[call % len(copies)]

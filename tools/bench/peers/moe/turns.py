@@ -12,10 +12,11 @@ from moe_suite import without_tokens
 import fp4jit
 from peers import name_and_op
 from peers.crew import Report
-from peers.moe import MODULES, LayerHeat
+from peers.moe import AITER_MODULES, MODULES, LayerHeat
 from peers.moe.case import Case, Weights
-from peers.moe.contestant import Contestant, Entry, captured
+from peers.moe.contestant import Contestant, Entry, captured, check_last_call
 from peers.processes import failure
+from peers.timing import last_level_cache_bytes
 from peers.turns import replay_ms, start
 
 __all__ = ["reports", "start"]
@@ -37,18 +38,15 @@ def weights_of(layer: Layer) -> Weights:
 
 
 def contestant_of(name: str, weights: Weights) -> Contestant:
-    module = MODULES[name_and_op(name, weights.layer.op)[0]]
+    module = (MODULES | AITER_MODULES)[name_and_op(name, weights.layer.op)[0]]
     contestant: Contestant = importlib.import_module(f"peers.moe.{module}").contestant(name, weights)
     return contestant
 
 
 def checked_graph(case: Case, entry: Entry) -> torch.cuda.CUDAGraph:
     graph = captured(functools.partial(entry.launch, case), case.calls, entry.serial)
-    case.poison()
-    graph.replay()
+    check_last_call(case, entry, graph.replay)
     torch.cuda.synchronize()
-    if entry.writes_output:
-        case.check(entry.quantising)
     return graph
 
 
@@ -81,7 +79,7 @@ def entrant_of(name: str, cases: Sequence[Case], heat: LayerHeat) -> Entrant:
 def contest(heat: LayerHeat, layer: Layer) -> Iterator[Report]:
     weights = weights_of(without_tokens(layer))
     routings = (False, True) if heat.timed and heat.skew else (False,)
-    cases = [Case(layer, weights, torch.cuda.get_device_properties().L2_cache_size, skewed) for skewed in routings]
+    cases = [Case(layer, weights, last_level_cache_bytes(), skewed) for skewed in routings]
     entrants = {}
     for name in heat.names:
         yield Report(name)
