@@ -17,7 +17,7 @@ inline constexpr const char* kCompile = "compile";          // then the source, 
 inline constexpr const char* kDisassemble = "disassemble";  // then the machine code, then kListingRevision
 
 // Part of the request, and so of its cache key. Raise it when the worker lists the same code differently.
-inline constexpr const char* kListingRevision = "1";
+inline constexpr const char* kListingRevision = "2";
 
 inline constexpr const char* kDone = "done";
 inline constexpr const char* kFailed = "failed";
