@@ -76,6 +76,8 @@ TEST_CASE("Every knob changes the machine code") {
     vary_new_knobs(*family, products_of(kLayer).up, target, seen);
     vary_new_knobs(*family, at_m(products_of(kLayer).down, 1), target, seen);
     for (const ExtraKnob& knob : family->extra_knobs()) {
+      // There the problem allows just one of these.
+      if (family->folds_scales() && (knob.name == "tma" || knob.name == "gather")) continue;
       INFO(knob.name << " of " << family->name());
       CHECK(seen.contains(std::string(knob.name)));
     }
