@@ -1,10 +1,25 @@
-// From the waves' sums to the output. The generator defines kPassFragments and kFinishBytes.
+// From the waves' sums to the output. The generator defines kPassFragments, kFinishBytes and kWritesThrough.
 #pragma once
 #include "cdna/product.hip"
 #include "common/epilogue.hip"
 #include "common/split_k.hip"
 
 constexpr u32 kRowQuads = kTileN / 4;
+
+template <typename Value>
+DEVICE void store_aligned(u8* address, const Value& value) {
+  if constexpr (kWritesThrough) return store_through(address, value);
+  store_global(address, value);
+}
+
+// Epilogue::store(), for outputs that may be written through.
+DEVICE void store_quad(const Epilogue& epilogue, int row, int column, const Quad& sums) {
+  constexpr bool kWholeQuads = !kSwapped && kCompiledN % 4 == 0;
+  if (!kWritesThrough || !kWholeQuads || !epilogue.sink.rows_align_to(sizeof(Epilogue::Packed)))
+    return epilogue.store(row, column, sums);
+  if (!epilogue.tile.has_row(row) || !epilogue.tile.has_column(column)) return;
+  store_aligned(epilogue.sink.address(row, column), OutputSink::pack(epilogue.transform.at_column(sums, column)));
+}
 
 // Sums are exchanged through LDS, slot by slot in lane order. A large tile goes in passes of one fragment of A.
 constexpr u32 kPassRows = kWavesM * kPassFragments;
@@ -38,9 +53,9 @@ DEVICE int first_row_of(u32 line, int pass) {
   return (line / kPassFragments * kFragmentsM + pass + line % kPassFragments) * kFragmentRows;
 }
 
-// Waves take the slots in turn, a few at once to overlap their reads.
+// Waves take the slots in turn, a few at once to overlap their reads. Calls use(first row, first column, sums).
 template <typename Use>
-DEVICE void collect_sums(const Exchange& exchange, int pass, int real_rows, Use use) {
+DEVICE void collect_sums(const Exchange& exchange, int pass, Use use) {
   constexpr u32 kCount = kPassRows * kPassColumns;
   constexpr u32 kTurns = ceil_div(kCount, kWaves);
   constexpr u32 kAtOnce = kTurns <= 4 ? kTurns : 1;
@@ -53,9 +68,9 @@ DEVICE void collect_sums(const Exchange& exchange, int pass, int real_rows, Use 
       totals[i] = total_in(exchange, slot, lane_id());
     }
     UNROLL for (u32 i = 0; i < kAtOnce; ++i) {
-      const u32 slot = first + i * kWaves, line = slot / kPassColumns;
-      const int row = first_row_of(line, pass) + lane_row();
-      if (row < real_rows) use(row, slot % kPassColumns * 4 + lane_group(), bits_as<Quad>(totals[i]));
+      const u32 slot = first + i * kWaves;
+      if (slot >= kCount) break;
+      use(first_row_of(slot / kPassColumns, pass), slot % kPassColumns * kFragmentRows, bits_as<Quad>(totals[i]));
     }
     if constexpr (kAtOnce == kTurns) break;
   }
@@ -76,8 +91,12 @@ DEVICE void exchange_sums(const Wave& wave, const Sums& sums, u8* lds, Collect c
 // Calls use(row, quad, sums) with each quad of the tile's real rows.
 template <typename Use>
 DEVICE void add_waves(const Wave& wave, const Sums& sums, int real_rows, u8* lds, Use use) {
-  exchange_sums(wave, sums, lds,
-                [&](const Exchange& exchange, int pass) INLINED { collect_sums(exchange, pass, real_rows, use); });
+  exchange_sums(wave, sums, lds, [&](const Exchange& exchange, int pass) INLINED {
+    collect_sums(exchange, pass, [&](int first_row, u32 first_column, const Quad& total) INLINED {
+      const int row = first_row + lane_row();
+      if (row < real_rows) use(row, first_column / 4 + lane_group(), total);
+    });
+  });
 }
 
 // Whole waves go through the outputs of `lines` rows. sums_at(line, column) gives the sums of the tile's row_of(line).
@@ -117,7 +136,7 @@ DEVICE void add_slices(const SplitK& split, int real_rows, const Epilogue& epilo
     UNROLL for (int i = 0; i < kAtOnce; ++i) totals[i] = split.total(lesser(first + i * kThreads, quads - 1));
     UNROLL for (int i = 0; i < kAtOnce; ++i) {
       const u32 index = first + i * kThreads;
-      if (index < quads) epilogue.store(index / kRowQuads, index % kRowQuads * 4, totals[i]);
+      if (index < quads) store_quad(epilogue, index / kRowQuads, index % kRowQuads * 4, totals[i]);
     }
   }
 }
@@ -162,10 +181,51 @@ DEVICE void store_wide(const Wave& wave, const Epilogue& epilogue, const Sums& s
       // All lanes take part in the trade, so rows are checked only now.
       if (!epilogue.tile.has_row(row)) continue;
       if (kCompiledN % kTileN != 0 && !epilogue.tile.has_column(column + n * kFragmentRows)) continue;
-      *reinterpret_cast<Piece*>(epilogue.sink.address(row, column) + n * kFragmentRows * OutputSink::kBytes) = piece;
+      store_aligned(epilogue.sink.address(row, column) + n * kFragmentRows * OutputSink::kBytes, piece);
     }
   }
 }
+
+// The common case without split-K: no bias, one alpha, and aligned rows. Make it while the operands are under way, so
+// that few instructions lie between the last MFMA and the stores.
+class PlainOutput {
+ public:
+  static constexpr bool kPossible = kSplitK == 1 && !kActivates && !kMayStoreWide && !kSwapped;
+
+  METHOD explicit PlainOutput(const Epilogue& epilogue)
+      : epilogue_(epilogue), serves_(epilogue.is_plain()), lane_(epilogue.sink.address(lane_row(), lane_group() * 4)) {
+    // Large tiles have no registers to spare.
+    if constexpr (kPossible && kSlots <= 16) asm volatile("" : "+v"(lane_));
+  }
+
+  METHOD bool serves() const { return serves_; }
+
+  METHOD void store(const Wave& wave, const Sums& sums, u8* lds) const {
+    if constexpr (kWavesK > 1) {
+      return exchange_sums(wave, sums, lds, [&](const Exchange& exchange, int pass) INLINED {
+        collect_sums(exchange, pass,
+                     [&](int row, int column, const Quad& total) INLINED { store_slot(row, column, total); });
+      });
+    }
+    UNROLL for (int slot = 0; slot < kSlots; ++slot) {
+      const int m = slot / kFragmentsN, n = slot % kFragmentsN;
+      store_slot(Activations::first_row(wave) + m * kFragmentRows, Weights::first_row(wave) + n * kFragmentRows,
+                 bits_as<Quad>(sums.of[m][n]));
+    }
+  }
+
+ private:
+  METHOD void store_slot(int first_row, int first_column, const Quad& sums) const {
+    if (first_row + lane_row() >= epilogue_.tile.rows()) return;
+    if (kCompiledN % kTileN != 0 && !epilogue_.tile.has_column(first_column + lane_group() * 4)) return;
+    const i64 distance = first_row * epilogue_.arguments.c_row_stride + first_column * OutputSink::kBytes;
+    store_aligned(lane_ + distance, OutputSink::pack(epilogue_.transform.without_bias(sums)));
+  }
+
+  const Epilogue& epilogue_;
+  bool serves_;
+  u8* lane_;  // its place in the tile's first slot
+};
 
 // Loads what finish() needs of the arguments while the operands are under way.
 DEVICE Epilogue prepare_finish(const KernelArguments& args, const Tile& tile) {
@@ -175,10 +235,12 @@ DEVICE Epilogue prepare_finish(const KernelArguments& args, const Tile& tile) {
 
 // All threads call this. `lds` has kFinishBytes that no wave still uses.
 DEVICE void finish(const KernelArguments& args, const Tile& tile, const Wave& wave, const Epilogue& epilogue,
-                   const Sums& sums, u8* lds) {
+                   const PlainOutput& plain, const Sums& sums, u8* lds) {
   if constexpr (kMayStoreWide) {
     if (epilogue.sink.rows_align_to(sizeof(Piece)) && !epilogue.transform.has_column_alpha())
       return store_wide(wave, epilogue, sums, lds);
+  } else if constexpr (PlainOutput::kPossible) {
+    if (__builtin_expect(plain.serves(), true)) return plain.store(wave, sums, lds);
   }
   const int real_rows = tile.rows();
   if constexpr (kSplitK == 1 && kActivates) {
@@ -186,7 +248,7 @@ DEVICE void finish(const KernelArguments& args, const Tile& tile, const Wave& wa
                   [&](const Exchange& exchange, int pass) INLINED { activate_exchanged(epilogue, exchange, pass); });
   } else if constexpr (kSplitK == 1) {
     add_waves(wave, sums, real_rows, lds,
-              [&](int row, int quad, const Quad& total) INLINED { epilogue.store(row, quad * 4, total); });
+              [&](int row, int quad, const Quad& total) INLINED { store_quad(epilogue, row, quad * 4, total); });
   } else {
     const SplitK split(args, tile);
     add_waves(wave, sums, real_rows, lds,

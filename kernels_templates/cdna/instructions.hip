@@ -48,6 +48,25 @@ DEVICE Value load_global(const u8* address) {
   return *global;
 }
 
+// These two take 8 or 16 bytes, aligned to their size.
+template <typename Value>
+DEVICE void store_global(u8* address, const Value& value) {
+  using Bits = Vector<u32, sizeof(Value) / 4>;
+  *(__attribute__((address_space(1))) Bits*)address = bits_as<Bits>(value);
+}
+
+// Goes through the L2, which then has nothing to write back when the kernel ends. The s_nop is owed
+// before the registers of a wide store are overwritten.
+template <typename Value>
+DEVICE void store_through(u8* address, const Value& value) {
+  const auto words = bits_as<Vector<u32, sizeof(Value) / 4>>(value);
+  if constexpr (sizeof(Value) == 8) {
+    asm volatile("global_store_dwordx2 %0, %1, off sc0 sc1" ::"v"(address), "v"(words) : "memory");
+  } else {
+    asm volatile("global_store_dwordx4 %0, %1, off sc0 sc1\n\ts_nop 1" ::"v"(address), "v"(words) : "memory");
+  }
+}
+
 DEVICE u32 lds_address(const u8* shared) {
   return static_cast<u32>(reinterpret_cast<u64>((const __attribute__((address_space(3))) u8*)shared));
 }
@@ -81,6 +100,16 @@ DEVICE void await_copies() {
   static_assert(kPending < 64);
   asm volatile("s_waitcnt vmcnt(%0)" ::"n"(kPending) : "memory");
 }
+
+// Where ordinary loads follow the copies, only the compiler can count. Loads arrive in order, so its wait for this one,
+// of any word that exists, covers the copies before it.
+DEVICE u32 mark_copies(const u8* word) {
+  const u32 marker = load_global<u32>(word);
+  asm volatile("" ::: "memory");
+  pin_schedule();
+  return marker;
+}
+DEVICE void await_marked_copies(u32 marker) { asm volatile("" ::"v"(marker) : "memory"); }
 
 // LLVM 21 passes a uniform MFMA scale in a scalar register, from which the chip reads other bits.
 DEVICE u32 in_vector_register(u32 value) {

@@ -33,6 +33,7 @@ struct Wave {
 
 DEVICE Wave own_wave() {
   const u32 id = wave_id();
+  __builtin_assume(id < kWaves);
   return {static_cast<int>(id / kWavesN % kWavesM), static_cast<int>(id % kWavesN),
           static_cast<int>(id / (kWavesN * kWavesM) % kWavesK)};
 }

@@ -96,7 +96,8 @@ struct Choice : IfTrue {};
 template <typename IfTrue, typename IfFalse>
 struct Choice<false, IfTrue, IfFalse> : IfFalse {};
 
-using Activations = Choice<kSeparate, PreparedActivations, GivenActivations>;
+// The generator defines kShares. Activations that are shared through LDS reach the MFMAs as prepared ones do.
+using Activations = Choice<kSeparate || kShares, PreparedActivations, GivenActivations>;
 
 // How far a lane's address moves when its column `own` advances by the wave's `first`. Within K that is the same for
 // all lanes. In a ragged round a lane stops at the column `last`, so that nothing beyond a row is read.

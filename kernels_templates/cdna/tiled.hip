@@ -175,6 +175,7 @@ KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
   LdsPipeline pipeline(args, tile, wave, lds);
   pipeline.fill();
   const Epilogue epilogue = prepare_finish(args, tile);
+  const PlainOutput plain(epilogue);
   const float global_scale = a_global_scale(args);
   const RowFactors factors(tile, wave);
   Sums sums = {};
@@ -194,5 +195,5 @@ KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
 
   factors.apply(sums);
   barrier();
-  finish(args, tile, wave, epilogue, sums, lds);
+  finish(args, tile, wave, epilogue, plain, sums, lds);
 }

@@ -71,6 +71,7 @@ TEST_CASE("Every knob changes the machine code") {
           .op = op, .m = m, .n = 2048, .k = 8192, .b_layout = Layout::aiter, .b_scale_layout = Layout::aiter};
       vary_new_knobs(*family, problem, target, seen);
     }
+    vary_new_knobs(*family, {.m = 256, .n = 2048, .k = 1024}, target, seen);
     vary_new_knobs(*family, {.op = Op::mxfp4_w4a8, .m = 2048, .n = 2048, .k = 8192}, target, seen);
     vary_new_knobs(*family, products_of({Op::mxfp4_w4a8, 1024, 2880, 2880, 32, 4}).up, target, seen);
     vary_new_knobs(*family, products_of(kLayer).up, target, seen);
@@ -119,6 +120,21 @@ TEST_CASE("On gfx950, partial sums and the reset of their counter have system sc
     scoped.insert(opcode);
   }
   CHECK(scoped == std::set<std::string>{"buffer_load_dwordx4", "buffer_store_dwordx4", "global_store_dword"});
+}
+
+TEST_CASE("On gfx950, through=1 gives outputs' stores system scope") {
+  const Target target = target_for("gfx950");
+  require_compiler(target);
+  const auto [config, opcode] =
+      GENERATE(table<std::string, std::string>({{"direct:tile=16x32x256,waves=1x1x2,through=1", "dwordx2"},
+                                                {"tiled:tile=32x64x128,waves=2x2x1,stages=2,through=1", "dwordx4"}}));
+  const auto code = machine_code({.m = 64, .n = 512, .k = 256, .a_dtype = DType::fp4}, parse_config(config), target);
+  std::istringstream listing(test::compiler()->disassemble(code, target));
+  std::set<std::string> scoped;
+  for (std::string offset, size, name, rest; listing >> offset >> size >> name && std::getline(listing, rest);) {
+    if (rest.ends_with(" sc0 sc1")) scoped.insert(name);
+  }
+  CHECK(scoped.contains("global_store_" + opcode));
 }
 
 TEST_CASE("The largest legal tiles of wgmma compile") {

@@ -39,6 +39,9 @@ std::optional<std::string> why_partition_illegal(const Variant& variant) {
   if (config.separate && a_encoding_of(problem) != AEncoding::quantised) {
     return "this problem does not quantise A; use quant=fused";
   }
+  if (config.extra(kThroughKnob.name) != 0 && problem.activation != Activation::none) {
+    return "activated outputs are not written through; use through=0";
+  }
   if (is_grouped(problem) && (config.split_k != 1 || config.extra(kXcdKnob.name) != 0)) {
     return "the tiles of a grouped product are listed on the device; use split=1 and xcd=0";
   }
@@ -73,7 +76,9 @@ std::optional<std::string> why_too_large(const Variant& variant, const Partition
   const Conversion conversion = conversion_of(variant, partition);
   const int per_step =
       (partition.slots() * conversion.mfmas_per_slot) + conversion.instructions + pipeline.instructions_per_step;
-  if (const int instructions = pipeline.unrolled_rounds * partition.steps * per_step; instructions > kMaxInstructions) {
+  const int shared = shares(variant.config) ? quantisation_of(variant.problem).instructions : 0;
+  if (const int instructions = (pipeline.unrolled_rounds * partition.steps * per_step) + shared;
+      instructions > kMaxInstructions) {
     return fmt::format("its {} or so instructions overflow the instruction cache; use fewer stages or a smaller tile",
                        instructions);
   }
@@ -99,10 +104,10 @@ std::vector<int> splits_for(const Variant& unsplit) {
 // Every setting of the knobs that the families share.
 std::vector<Config> settings_of(Config config, const Problem& problem, const Target& target) {
   std::vector<Config> settings;
-  for (const int split : splits_for({problem, config, target})) {
+  for (const int split : shares(config) ? std::vector{1} : splits_for({problem, config, target})) {
     for (const int stages : {1, 2, 3, 4, 6}) {
       for (const bool separate : {false, true}) {
-        if (separate && a_encoding_of(problem) != AEncoding::quantised) continue;
+        if (separate && (shares(config) || a_encoding_of(problem) != AEncoding::quantised)) continue;
         config.split_k = split;
         config.stages = stages;
         config.separate = separate;
@@ -165,9 +170,12 @@ std::vector<Config> CdnaFamily::propose(const Problem& problem, const Target& ta
 
   std::vector<Config> configs;
   for (auto& [cost, config] : best) {
-    configs.push_back(config);
-    for (const ExtraKnob& knob : extra_knobs()) {
-      if (knob.name == kXcdKnob.name || knob.name == kStreamKnob.name) configs.push_back(with(config, knob));
+    const Config patched = with(config, kXcdKnob);
+    configs.insert(configs.end(), {config, patched});
+    const bool patches_pay = !why_illegal({problem, patched, target}) && cost < cost_us({problem, config, target});
+    for (const ExtraKnob& knob : kHintKnobs) {
+      if (std::ranges::count(extra_knobs(), knob.name, &ExtraKnob::name) != 0)
+        configs.push_back(with(patches_pay ? patched : config, knob));
     }
   }
   return configs;
@@ -205,6 +213,8 @@ void CdnaFamily::emit(const Variant& variant, SourceBuilder& source) const {
       .constant("kWaveSteps", partition.steps)
       .constant("kRounds", partition.rounds)
       .constant("kRagged", partition.ragged)
+      .constant("kShares", shares(variant.config))
+      .constant("kWritesThrough", variant.config.extra(kThroughKnob.name) != 0)
       .constant("kPassFragments", pass_fragments(partition))
       .constant("kFinishBytes", static_cast<int>(finish_bytes(partition)))
       .constant("kPreparedTileBytes", prepared_tile_bytes(variant));

@@ -1,14 +1,22 @@
 // What the gfx950 families share: everything but how operands travel from memory to a wave's registers.
 #pragma once
 
+#include <array>
+
 #include "codegen/cdna/partition.hpp"
 #include "codegen/family.hpp"
 
 namespace fp4jit::cdna {
 
-// These change only how caches are used, so propose() tries them on the variants that it keeps.
+// These change only how caches are used or in which order instructions issue, so propose() tries them on the variants
+// that it keeps.
 inline constexpr ExtraKnob kXcdKnob{"xcd", 1};
 inline constexpr ExtraKnob kStreamKnob{"stream", 1};
+inline constexpr ExtraKnob kThroughKnob{"through", 1};
+inline constexpr ExtraKnob kInterleaveKnob{"interleave", 1};
+
+// The cost cannot tell what these are worth.
+inline constexpr std::array kHintKnobs{kStreamKnob, kThroughKnob, kInterleaveKnob};
 
 // What a family's way of loading takes and gives, for one workgroup.
 struct Pipeline {

@@ -11,16 +11,38 @@ namespace {
 
 // Cycles and bytes per cycle, rounded from the simulator's timing model.
 constexpr double kCyclesPerUs = 2400;
-constexpr double kLaunch = 5400;  // and the arguments
-constexpr double kLatency = 1300;
-constexpr double kHandOff = 5200;
-constexpr double kBytesInFlight = 32 * 1024;  // the most that one compute unit sustains
-constexpr double kMemoryRate = 2200;
-constexpr double kFabricRate = 3000;  // into the L2 caches, and out of them
+constexpr double kLaunch = 4000;
+constexpr double kLatency = 1018;
+constexpr double kQueue = 286;            // a request's wait when the memory is half busy
+constexpr double kBytesInFlight = 28700;  // the most that one compute unit sustains
+constexpr double kMemoryRate = 3300;      // at its peak; with the queue, a long stream gets about 2800
+constexpr double kFabricRate = 8192;      // into the L2 caches
+constexpr double kWriteRate = 2540;
 constexpr double kL1Bytes = 32 * 1024;
 constexpr double kPerInstruction = 4;
 constexpr double kPerMfma = 16;
-constexpr double kPerColdInstruction = 1.6;
+constexpr double kClockDroop = 0.52;  // with every matrix unit busy
+
+// Chosen so that the cost ranks variants as the simulator does. These are cycles.
+constexpr double kStart = 560;  // up to the first load, and for the last store
+constexpr double kStartPerWave = 56;
+constexpr double kHandOff = 4700;
+constexpr double kPerPartialSum = 0.36;
+constexpr double kPerColdInstruction = 4.5;
+constexpr double kPerStoredSlot = 8;
+constexpr double kExchange = 270;
+constexpr double kPerExchangedSlot = 8.3;
+constexpr double kPerCollectedSlot = 34;
+constexpr double kSharing = 200;
+constexpr double kPerSharedStep = 39;
+constexpr double kPerRound = 270;  // of tiled, at its barrier
+constexpr double kPrepare = 4400;
+// And these are shares.
+constexpr double kIssuedAlone = 0.47;   // of other instructions, not hidden by a lone wave's MFMAs
+constexpr double kSpareDepth = 0.12;    // of what is in flight, lost while a wave waits
+constexpr double kDrained = 0.76;       // of a latency, where nothing is in flight
+constexpr double kUnhidden = 0.07;      // of the time that the faster resource needs
+constexpr double kRefilledEnds = 0.44;  // of starts and ends, where other workgroups' loops could cover them
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 
@@ -46,10 +68,15 @@ Traffic traffic_of(const Variant& variant, const Partition& partition, const Pip
   const double rows = rows_in_tile(variant);
   Traffic traffic{bytes(partition.a, rows, !config.separate),
                   bytes(partition.b, config.tile_n, variant.problem.b_layout == Layout::plain)};
+  if (shares(config)) return {0, traffic.b};
   // Waves that load into registers touch a line several times, which works while the L1 holds all their fragments.
   if (pipeline.into_registers && partition.a.pieces_per_chunk() == 4 &&
       256 * std::min(rows, 16.0) * partition.waves > kL1Bytes)
     traffic.a *= 4;
+  // The same holds for a line of FP4 that one wave takes in two steps.
+  if (pipeline.into_registers && partition.a.packed && !config.separate && partition.steps > 1 &&
+      ((128 * rows) + (1024 * partition.b.fragments)) * partition.waves > kL1Bytes)
+    traffic.a *= 2;
   if (pipeline.into_registers) traffic.a *= (config.waves_n + 1) / 2.0;
   return traffic;
 }
@@ -70,10 +97,11 @@ Traffic fetches_of(const Variant& variant) {
   return {std::min(columns, per_slice), std::min(rows, apart * passes)};
 }
 
-// What the whole chip's memory system needs for the operands.
+// What the whole chip's memory system needs for the operands, at its peak rate.
 double memory_cycles(const Variant& variant, const Partition& partition) {
   const Problem& problem = variant.problem;
-  const double a = expected_rows(problem) * real(problem.l * problem.k) * partition.a.bytes_per_value();
+  const double a = expected_rows(problem) * real(problem.l * problem.k) *
+                   (shares(variant.config) ? 2 : partition.a.bytes_per_value());
   const double b = expected_matrices(problem) * real(problem.n * problem.k) * partition.b.bytes_per_value();
   const Traffic fetches = fetches_of(variant);
   const double padding =
@@ -82,15 +110,39 @@ double memory_cycles(const Variant& variant, const Partition& partition) {
          (variant.workgroups() > variant.target.compute_units ? std::sqrt(padding) : 1);
 }
 
+// Loads wait the longer, the closer they come to the memory's peak rate.
+double queued(double by_latency, double by_rate) {
+  const double apart = (by_latency - by_rate) / 2;
+  return ((by_latency + by_rate) / 2) + std::sqrt((apart * apart) + (kQueue / kLatency * by_latency * by_rate));
+}
+
+// What share=1 does ahead of the loop, for one workgroup.
+struct Sharing {
+  double bytes = 0;
+  double cycles = 0;
+  double instructions = 0;
+};
+
+Sharing sharing_of(const Variant& variant, const Partition& partition) {
+  if (!shares(variant.config)) return {};
+  constexpr int kAround = 16;  // instructions of the loop that quantises
+  const double instructions = quantisation_of(variant.problem).instructions + kAround;
+  const std::int64_t turns = ceil_div(ceil_div(variant.problem.k, kStepK) * partition.a.fragments, partition.waves);
+  return {2 * rows_in_tile(variant) * real(variant.problem.k),
+          real(turns * ceil_div(partition.waves, kSimds)) * instructions * kPerInstruction, 2 * instructions};
+}
+
 // From a workgroup's last MFMA to its end.
 double finish_cycles(const Variant& variant, const Partition& partition) {
   const Config& config = variant.config;
   const double slots = real(std::int64_t{partition.slots()} * partition.waves);
   const bool from_registers =
       config.waves_k == 1 && config.split_k == 1 && variant.problem.activation == Activation::none;
-  const double exchange = from_registers ? 12 * slots : 300 + (14 * slots) + (40 * slots / config.waves_k);
+  const double exchange = from_registers
+                              ? kPerStoredSlot * slots
+                              : kExchange + (kPerExchangedSlot * slots) + (kPerCollectedSlot * slots / config.waves_k);
   const double rows = rows_in_tile(variant);
-  return exchange + (config.split_k == 1 ? 0 : kHandOff + (0.3 * rows * config.tile_n * config.split_k));
+  return exchange + (config.split_k == 1 ? 0 : kHandOff + (kPerPartialSum * rows * config.tile_n * config.split_k));
 }
 
 }  // namespace
@@ -115,36 +167,47 @@ double rough_us(const Variant& variant, const Partition& partition, const Pipeli
   const double mfmas = partition.slots() * conversion.mfmas_per_slot;
   const double others = conversion.instructions + pipeline.instructions_per_step;
   const double waves_per_simd = std::ceil(resident * partition.waves / kSimds);
-  const double alone = (kPerMfma * mfmas) + (kPerInstruction * others * 0.8);
-  const double shared =
-      std::max(kPerMfma * mfmas * 1.1, kPerInstruction * (mfmas + conversion.instructions + (others / 8)));
+  const double alone = (kPerMfma * mfmas) + (kPerInstruction * others * kIssuedAlone);
+  const double shared = std::max(kPerMfma * mfmas, kPerInstruction * (mfmas + conversion.instructions + (others / 8)));
   const double round = partition.steps * std::max(alone, waves_per_simd * shared);
-  const double compute = turns * partition.rounds * round;
+  const Sharing sharing = sharing_of(variant, partition);
+  const double meeting = pipeline.into_registers ? 0 : kPerRound / resident;
+  const double compute = turns * ((partition.rounds * (round + meeting)) + (resident * sharing.cycles));
 
   const Traffic traffic = traffic_of(variant, partition, pipeline);
   const double per_round = traffic.a + traffic.b;
   // A wave requests nothing while it waits, so a pipeline needs some depth to spare.
   const double shortage = kBytesInFlight / (resident * pipeline.rounds_in_flight * per_round);
   const double in_flight =
-      kBytesInFlight / (std::max(shortage, 1.0) + (config.stages < partition.rounds ? 0.3 * shortage : 0));
-  const double gaps = pipeline.drains && resident < 2 ? turns * (partition.rounds - 1) * kLatency * 0.6 : 0;
+      kBytesInFlight / (std::max(shortage, 1.0) + (config.stages < partition.rounds ? kSpareDepth * shortage : 0));
+  const double gaps = pipeline.drains && resident < 2 ? turns * (partition.rounds - 1) * kLatency * kDrained : 0;
   // The first loads are all under way during the latency that every workgroup starts with.
-  const double windows = groups * partition.rounds * per_round / in_flight;
-  const double fetch = ((windows - (0.6 * std::min(windows, 1.0))) * kLatency) + gaps;
-  const double memory = memory_cycles(variant, partition);
+  const double windows = groups * ((partition.rounds * per_round / in_flight) + (sharing.bytes / kBytesInFlight));
+  const double fetch = queued((std::max(windows - 1, 0.0) * kLatency) + gaps, memory_cycles(variant, partition));
 
-  // The last round's arithmetic, and whatever else cannot hide behind the slowest resource.
-  const double longest = std::max({compute, fetch, memory});
-  const double body = longest + (0.12 * (compute + fetch + memory - longest));
-  const double ends = turns * (kLatency + (round / 2) + (resident * finish_cycles(variant, partition)));
+  // What cannot hide behind the slower resource. While A is being shared, only the first weights are under way.
+  const double early_weights = std::min(config.stages, partition.rounds) * per_round / kBytesInFlight * kLatency;
+  const double reading = kSharing + (kPerSharedStep * partition.rounds * partition.steps);
+  const double waiting = shares(config) ? turns * (reading + std::max(sharing.cycles - early_weights, 0.0)) : 0;
+  const double body = std::max(compute, fetch) + (kUnhidden * std::min(compute, fetch)) + waiting;
+  // A workgroup that takes another's place waits for its arguments too.
+  const double end =
+      kStart + (kStartPerWave * partition.waves) + kLatency + round + (resident * finish_cycles(variant, partition));
+  const double ends = end + ((turns - 1) * (end + kLatency) * (resident > 1 ? kRefilledEnds : 1));
   const double output =
-      expected_rows(problem) * real(bytes_of(problem.out_dtype, problem.l * output_columns(problem))) / kFabricRate;
-  const double code = kPerColdInstruction * pipeline.unrolled_rounds * partition.steps * (2 * mfmas + others);
+      expected_rows(problem) * real(bytes_of(problem.out_dtype, problem.l * output_columns(problem))) / kWriteRate;
+  const double busy = real(variant.workgroups()) * partition.waves * partition.rounds * partition.steps * mfmas *
+                      kPerMfma / (target.compute_units * kSimds) / (body + ends + output);
+  const double running = (body + ends + output) * (1 + (kClockDroop * busy * busy));
+
+  const double code = kPerColdInstruction *
+                      ((pipeline.unrolled_rounds * partition.steps * (2 * mfmas + others)) + sharing.instructions);
   const double prepare =
-      config.separate ? kLaunch + (2 * kLatency) + (real(problem.l * problem.m * problem.k) * 2.5 / kMemoryRate) : 0;
-  // Nothing is known of the cache hints' worth, so plain variants go first.
-  const double doubt = 1 + (0.005 * config.extra(kXcdKnob.name)) + (0.04 * config.extra(kStreamKnob.name));
-  return (prepare + kLaunch + body + ends + output + code) * doubt / kCyclesPerUs;
+      config.separate ? kLaunch + kPrepare + (real(problem.l * problem.m * problem.k) * 2.5 / kWriteRate) : 0;
+  // Nothing is known of the hints' worth, so plain variants go first.
+  double doubt = 1 + (0.002 * config.extra(kXcdKnob.name));
+  for (const ExtraKnob& knob : kHintKnobs) doubt += 0.04 * config.extra(knob.name);
+  return (prepare + kLaunch + running + code) * doubt / kCyclesPerUs;
 }
 
 }  // namespace fp4jit::cdna

@@ -9,11 +9,63 @@
 namespace fp4jit::cdna {
 namespace {
 
-constexpr std::array kKnobs{kXcdKnob, kStreamKnob};
+constexpr std::array kKnobs{kXcdKnob, kStreamKnob, kThroughKnob, kInterleaveKnob, kShareKnob};
 
 // The loop takes `stages` rounds at a time, for as long as it requests no last round.
 int looped_rounds(const Partition& partition, int stages) {
   return std::max(partition.rounds - 1 - stages, 0) / stages * stages;
+}
+
+// The LDS for A's 16-bit rows, and for their codes, as kernels_templates/cdna/shared_activations.hip lays them out.
+std::int64_t given_bytes(const Variant& variant, const Partition& partition) {
+  return shares(variant.config) ? round_up(variant.problem.k, kStepK) * partition.a.fragments * kFragmentRows * 2 : 0;
+}
+
+std::int64_t shared_bytes(const Variant& variant, const Partition& partition) {
+  if (!shares(variant.config)) return 0;
+  const std::int64_t steps = std::int64_t{partition.rounds} * variant.config.tile_k / kStepK;
+  return steps * partition.a.fragments * variant.target.wave_size * (16 + partition.a.scales_per_chunk);
+}
+
+std::optional<std::string> why_sharing_illegal(const Variant& variant, const Partition& partition) {
+  const auto& [problem, config, target] = variant;
+  if (a_encoding_of(problem) != AEncoding::quantised || config.separate) {
+    return "this kernel does not quantise A, so it has nothing to share; use share=0";
+  }
+  if (config.split_k != 1) return "A is shared over all of K; use split=1";
+  if (partition.waves % partition.a.fragments != 0) {
+    return fmt::format("to share A, the waves must be a multiple of its {} fragments", partition.a.fragments);
+  }
+  return std::nullopt;
+}
+
+bool fits(const Problem& problem, int tile_n, int tile_k) {
+  return tile_k <= round_up(problem.k, kStepK) && tile_n < 2 * round_up(problem.n, kFragmentRows);
+}
+
+// Many waves keep the quantisation short, and few along K the exchange of sums.
+void add_sharing_tilings(const Problem& problem, std::vector<Config>& configs) {
+  constexpr std::array<std::array<int, 2>, 12> kWaves{
+      {{1, 8}, {2, 4}, {4, 2}, {8, 1}, {5, 2}, {3, 4}, {6, 2}, {12, 1}, {7, 2}, {2, 8}, {4, 4}, {8, 2}}};
+  for (const int tile_m : {16, 32, 64}) {
+    if (tile_m >= 2 * round_up(problem.m, kFragmentRows)) break;
+    for (const int wave_n : {16, 32, 48, 64}) {
+      for (const auto& [waves_n, waves_k] : kWaves) {
+        for (const int steps : {1, 2}) {
+          const int tile_k = waves_k * steps * kStepK;
+          if (!fits(problem, wave_n * waves_n, tile_k)) continue;
+          configs.push_back({.family = "direct",
+                             .tile_m = tile_m,
+                             .tile_n = wave_n * waves_n,
+                             .tile_k = tile_k,
+                             .waves_n = waves_n,
+                             .waves_k = waves_k,
+                             .extras = {}});
+          configs.back().set_extra(kShareKnob.name, 1);
+        }
+      }
+    }
+  }
 }
 
 class Direct final : public CdnaFamily {
@@ -21,7 +73,8 @@ class Direct final : public CdnaFamily {
   [[nodiscard]] std::string_view name() const override { return "direct"; }
   [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override { return kKnobs; }
   [[nodiscard]] std::vector<Config> examples() const override {
-    return {parse_config("direct:tile=4x32x512,waves=1x1x4,stages=2,stream=1"),
+    return {parse_config("direct:tile=4x32x512,waves=1x1x4,stages=2,stream=1,interleave=1"),
+            parse_config("direct:tile=16x64x512,waves=1x2x4,stages=2,share=1,through=1"),
             parse_config("direct:tile=32x64x256,waves=1x2x2,stages=2,split=2,quant=separate,xcd=1")};
   }
 
@@ -32,7 +85,11 @@ class Direct final : public CdnaFamily {
     if (variant.config.stages > partition.rounds) {
       return fmt::format("a slice of K has {} tiles, too few for {} stages", partition.rounds, variant.config.stages);
     }
-    return std::nullopt;
+    if (variant.config.extra(kInterleaveKnob.name) != 0 &&
+        (variant.config.stages == partition.rounds || partition.slots() * partition.steps == 1)) {
+      return "no load has a place between this variant's MFMAs; use interleave=0";
+    }
+    return shares(variant.config) ? why_sharing_illegal(variant, partition) : std::nullopt;
   }
 
   [[nodiscard]] Pipeline pipeline(const Variant& variant, const Partition& partition) const override {
@@ -44,7 +101,15 @@ class Direct final : public CdnaFamily {
     const bool whole_fragments = !may_be_swapped && variant.problem.n % kFragmentRows == 0;
     const int addresses = 6 * (partition.a.fragments + (whole_fragments ? 1 : partition.b.fragments));
     const int looped = looped_rounds(partition, stages);
-    return {.registers = (stages * partition.steps * slabs) + addresses,
+    const int held = stages * partition.steps;
+    // Shared rows are quantised ahead of the loop, which reads them a step at a time.
+    const int of_a = shares(variant.config)
+                         ? std::max(16 + quantisation_of(variant.problem).registers - partition.sum_registers(),
+                                    partition.a.slab_registers())
+                         : held * partition.a.slab_registers();
+    return {.registers = of_a + (held * partition.b.slab_registers()) + addresses,
+            .lds_bytes =
+                shared_bytes(variant, partition) + std::max(given_bytes(variant, partition), finish_bytes(partition)),
             .unrolled_rounds = partition.rounds - looped + std::min(looped, stages),
             .instructions_per_step = slabs * 2 / 3,
             .into_registers = true,
@@ -54,6 +119,9 @@ class Direct final : public CdnaFamily {
 
   void emit_pipeline(const Variant& variant, const Partition& partition, SourceBuilder& source) const override {
     source.constant("kStreamWeights", variant.config.extra(kStreamKnob.name) != 0)
+        .constant("kInterleaves", variant.config.extra(kInterleaveKnob.name) != 0)
+        .constant("kGivenBytes", static_cast<int>(given_bytes(variant, partition)))
+        .constant("kSharedBytes", static_cast<int>(shared_bytes(variant, partition)))
         .constant("kLoopedRounds", looped_rounds(partition, variant.config.stages))
         .include("cdna/direct.hip");
   }
@@ -74,8 +142,7 @@ class Direct final : public CdnaFamily {
         for (const auto& [waves_n, waves_k] : waves) {
           for (const int steps : {1, 2}) {
             const int tile_k = waves_k * steps * kStepK;
-            if (tile_k > round_up(problem.k, kStepK) || wave_n * waves_n >= 2 * round_up(problem.n, kFragmentRows))
-              continue;
+            if (!fits(problem, wave_n * waves_n, tile_k)) continue;
             configs.push_back({.family = std::string(name()),
                                .tile_m = tile_m,
                                .tile_n = wave_n * waves_n,
@@ -87,6 +154,7 @@ class Direct final : public CdnaFamily {
         }
       }
     }
+    if (a_encoding_of(problem) == AEncoding::quantised) add_sharing_tilings(problem, configs);
     return configs;
   }
 };

@@ -12,13 +12,15 @@ std::int64_t fragment_sum_bytes(const Partition& partition) {
   return std::int64_t{partition.waves} * partition.b.fragments * kFragmentRows * kFragmentRows * 4;
 }
 
+bool is_quantised_ahead(const Config& config) { return config.separate || shares(config); }
+
 }  // namespace
 
 Partition::Partition(const Variant& variant)
-    : a{.packed = variant.config.separate || variant.problem.a_dtype == DType::fp4,
+    : a{.packed = is_quantised_ahead(variant.config) || variant.problem.a_dtype == DType::fp4,
         .fp8 = variant.problem.a_dtype == DType::fp8,
         .fp8_scales = variant.problem.a_dtype == DType::fp8 && is_mxfp8(variant.problem.rule),
-        .scale_layout = variant.config.separate ? Layout::aiter : variant.problem.a_scale_layout,
+        .scale_layout = is_quantised_ahead(variant.config) ? Layout::aiter : variant.problem.a_scale_layout,
         .scales_per_chunk = 32 / block_size(a_format_of(variant.problem.op)),
         .rows = variant.config.tile_m,
         .fragments = std::max(variant.config.tile_m / variant.config.waves_m / kFragmentRows, 1)},
@@ -39,6 +41,10 @@ bool breaks_scale_tiles(const Problem& problem) {
 }
 
 // The counts are read from the compiled code of kernels_templates/cdna/chunk.hip.
+Conversion quantisation_of(const Problem& problem) {
+  return problem.op == Op::mxfp4 ? Conversion{48, 28, 0} : Conversion{560, 64, 0};
+}
+
 Conversion conversion_of(const Variant& variant, const Partition& partition) {
   const Problem& problem = variant.problem;
   const int a = partition.a.fragments;
@@ -46,8 +52,10 @@ Conversion conversion_of(const Variant& variant, const Partition& partition) {
   const bool bf16 = problem.a_dtype == DType::bf16;
   // Widened weights are kept while the fragments of A pass by.
   const int widened = 16 * (a == 1 ? 1 : b);
+  const Conversion quantise = quantisation_of(problem);
   switch (problem.op) {
-    case Op::mxfp4: return partition.a.packed ? Conversion{0, 0, 1} : Conversion{48 * a, 28, 1};
+    case Op::mxfp4:
+      return partition.a.packed ? Conversion{0, 0, 1} : Conversion{quantise.instructions * a, quantise.registers, 1};
     case Op::mxfp4_w4a16:
       return bf16 ? Conversion{25 * b, widened + 8, 4} : Conversion{(25 * b) + (112 * a), widened + 40, 8};
     case Op::nvfp4_w4a16: return {(bf16 ? 54 : 40) * b, widened + 12, 4};
@@ -55,7 +63,7 @@ Conversion conversion_of(const Variant& variant, const Partition& partition) {
     case Op::nvfp4: break;
   }
   if (partition.a.packed) return {40 * (a + b), widened + 28, 4};
-  return {(40 * b) + (600 * a), widened + 64, 4};
+  return {(40 * (a + b)) + (quantise.instructions * a), widened + quantise.registers, 4};
 }
 
 int pass_fragments(const Partition& partition) {

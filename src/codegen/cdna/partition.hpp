@@ -10,7 +10,11 @@ namespace fp4jit::cdna {
 inline constexpr int kFragmentRows = 16;
 inline constexpr int kSimds = 4;
 
-// One operand as a kernel loads it.
+// The waves of a workgroup quantise its rows of A between them, and share them through LDS.
+inline constexpr ExtraKnob kShareKnob{"share", 1};
+inline bool shares(const Config& config) { return config.extra(kShareKnob.name) != 0; }
+
+// One operand as a kernel's loop loads it.
 struct Side {
   bool packed = true;
   bool fp8 = false;
@@ -55,6 +59,9 @@ struct Conversion {
   int mfmas_per_slot;  // one with an FP8 operand takes as long as two
 };
 Conversion conversion_of(const Variant& variant, const Partition& partition);
+
+// The same for quantising one fragment of A.
+Conversion quantisation_of(const Problem& problem);
 
 // kernels_templates/cdna/finish.hip exchanges the sums of this many fragments of A at a time, through this much LDS.
 int pass_fragments(const Partition& partition);

@@ -11,7 +11,7 @@ namespace fp4jit::cdna {
 namespace {
 
 constexpr ExtraKnob kStaggerKnob{"stagger", 1};
-constexpr std::array kKnobs{kXcdKnob, kStaggerKnob};
+constexpr std::array kKnobs{kXcdKnob, kStaggerKnob, kThroughKnob};
 constexpr int kStaggeredFragments = 3;  // of A, that a wave holds at once
 constexpr int kUnitRows = 32;           // of the aiter scale layout
 
@@ -57,7 +57,7 @@ class Tiled final : public CdnaFamily {
   [[nodiscard]] std::string_view name() const override { return "tiled"; }
   [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override { return kKnobs; }
   [[nodiscard]] std::vector<Config> examples() const override {
-    return {parse_config("tiled:tile=32x64x128,waves=2x2x1,stages=3,split=2"),
+    return {parse_config("tiled:tile=32x64x128,waves=2x2x1,stages=3,split=2,through=1"),
             parse_config("tiled:tile=256x256x256,waves=2x4x1,stages=2,quant=separate,stagger=1,xcd=1")};
   }
 

@@ -58,6 +58,8 @@ constexpr std::array kProbes{
           "tiled:tile=64x64x128,waves=2x2x1,stages=6", kStressRuns},
     Probe{"counted waits under load, staggered", product(Op::mxfp4, DType::fp4, 16384, 256, 1024),
           "tiled:tile=128x128x256,waves=2x2x1,stages=2,stagger=1", kStressRuns},
+    Probe{"a later load's wait, for direct-to-LDS loads", product(Op::mxfp4, DType::bf16, 8192, 96, 1536),
+          "direct:tile=32x96x512,waves=1x3x4,stages=3,share=1,through=1", kStressRuns},
     Probe{"partial sums that cross XCDs", product(Op::mxfp4, DType::fp4, 16, 512, 2048),
           "direct:tile=16x32x256,waves=1x1x2,split=8", kHandOffRuns},
 };

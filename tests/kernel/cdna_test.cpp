@@ -1,0 +1,66 @@
+// Paths of the gfx950 kernels that small random problems seldom reach.
+#include "codegen/variants.hpp"
+#include "harness.hpp"
+#include "support/test.hpp"
+
+namespace fp4jit::test {
+namespace {
+
+// Plain outputs, outputs with a bias, and rows that are not aligned each have their own stores.
+void check_each_store(const std::vector<std::pair<Problem, std::string>>& variants) {
+  if (on_gpu()) require_gpu("gfx950");
+  std::vector<Case> cases;
+  for (const auto& [problem, text] : variants) {
+    const Config config = parse_config(text);
+    const Placement awkward{.a_row_gap = 48,
+                            .c_row_gap = bytes_of(problem.out_dtype, 1),
+                            .batch_gap = 80,
+                            .least_aligned = true,
+                            .scalars_on_device = true};
+    cases.push_back({.problem = problem, .config = config, .spread = Spread::wide});
+    cases.push_back({.problem = problem, .config = config, .alpha = 0.3F, .bias = DType::bf16});
+    cases.push_back({.problem = problem, .config = config, .placement = awkward});
+  }
+  check_cases(cases);
+}
+
+TEST_CASE("Waves share A over ragged rows, columns and steps", "[cdna]") {
+  check_each_store(
+      {{{Op::mxfp4, 53, 208, 1344, 2, DType::bf16, DType::bf16, Layout::aiter, Layout::aiter},
+        "direct:tile=32x96x512,waves=1x3x4,stages=3,share=1"},
+       // More waves than steps, and fewer columns than a wave has.
+       {{Op::mxfp4, 7, 12, 160, 1, DType::fp16, DType::fp32}, "direct:tile=4x128x256,waves=1x4x2,share=1"},
+       {{Op::nvfp4, 70, 100, 1040, 1, DType::bf16, DType::fp16},
+        "direct:tile=48x48x128,waves=1x3x1,stages=2,share=1,interleave=1,through=1"},
+       {{Op::nvfp4, 33, 64, 400, 1, DType::fp16, DType::bf16}, "direct:tile=32x32x256,waves=1x2x2,share=1"}});
+}
+
+TEST_CASE("Interleaved loads and stores that write through give the same results", "[cdna]") {
+  check_each_store(
+      {{{Op::mxfp4, 40, 144, 1856, 1, DType::fp4, DType::bf16, Layout::aiter, Layout::aiter, Layout::aiter},
+        "direct:tile=32x64x256,waves=1x1x2,stages=2,interleave=1,through=1"},
+       {{Op::mxfp4_w4a16, 20, 100, 1056, 2, DType::bf16, DType::fp32},
+        "direct:tile=32x32x256,stages=1,split=2,interleave=1,through=1"},
+       {{Op::mxfp4, 70, 136, 288, 1, DType::bf16, DType::fp16},
+        "tiled:tile=64x64x128,waves=2x2x1,stages=2,through=1"}});
+}
+
+TEST_CASE("A gfx950 knob that cannot apply is refused with the way out", "[cdna]") {
+  const Problem plain{.m = 64, .n = 512, .k = 1024};
+  const auto [problem, config, way_out] = GENERATE_COPY(table<Problem, std::string, std::string>({
+      {plain, "direct:tile=32x32x256,waves=1x2x2,split=2,share=1", "use split=1"},
+      {plain, "direct:tile=32x48x128,waves=1x3x1,share=1", "a multiple of its 2 fragments"},
+      {plain, "direct:tile=16x32x128,quant=separate,share=1", "use share=0"},
+      {{.m = 64, .n = 512, .k = 1024, .a_dtype = DType::fp4}, "direct:tile=16x32x128,share=1", "use share=0"},
+      {{.m = 64, .n = 512, .k = 8192}, "direct:tile=16x32x128,share=1", "bytes of LDS"},
+      {plain, "direct:tile=16x32x512,waves=1x1x4,stages=2,interleave=1", "use interleave=0"},
+      {{.m = 64, .n = 512, .k = 1024, .activation = Activation::relu2},
+       "direct:tile=16x32x128,through=1",
+       "use through=0"},
+  }));
+  CHECK_THAT(why_illegal(problem, parse_config(config), target_for("gfx950")).value_or("legal"),
+             Catch::Contains(way_out));
+}
+
+}  // namespace
+}  // namespace fp4jit::test
