@@ -2,12 +2,10 @@
 #pragma once
 #include "common/problem.hip"
 
-// The first two are good to about one unit in the last place.
+// Both are good to about one unit in the last place.
 #ifdef __AMDGCN__
 DEVICE float two_to_the(float exponent) { return __builtin_amdgcn_exp2f(exponent); }
 DEVICE float one_over(float value) { return __builtin_amdgcn_rcpf(value); }
-DEVICE float at_most(float value, float limit) { return value > limit ? limit : value; }
-DEVICE float at_least(float value, float limit) { return value < limit ? limit : value; }
 #else
 DEVICE float two_to_the(float exponent) {
   float power;
@@ -18,14 +16,6 @@ DEVICE float one_over(float value) {
   float inverse;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(value));
   return inverse;
-}
-DEVICE float at_most(float value, float limit) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
-  return value;
-}
-DEVICE float at_least(float value, float limit) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
-  return value;
 }
 #endif
 
@@ -45,8 +35,8 @@ DEVICE float normal_distribution(float value) {
 
 // An ungated activation ignores `up`.
 DEVICE float activate(float gate, float up, float limit) {
-  gate = at_most(gate, limit);
-  up = at_least(at_most(up, limit), -limit);
+  gate = gate > limit ? limit : gate;
+  up = up > limit ? limit : up < -limit ? -limit : up;
   switch (kActivation) {
     case Activation::none: break;
     case Activation::silu: return gate * sigmoid(gate, 1.0f) * up;
