@@ -53,14 +53,16 @@ class ActivationSharer {
       rows[i] = GivenActivations::row(args, tile, own_fragment() * kFragmentRows + i * kCopiedRows + row).values;
     }
     const u8* source = rows[0];
+    // LLVM 22 would test each further pointer for null as it became an LDS address.
+    const u32 first = lds_address(lds) + own_fragment() * sizeof(GivenFragment);
     for_own_steps([&](u32 step) INLINED {
       UNROLL for (int line = 0; line < 2; ++line) {
         u32 byte = step * (2 * kStepK) + line * kLinePieces * sizeof(Piece) + own_byte;
         if constexpr (kK % kStepK != 0) byte = lesser(byte, 2 * kK - sizeof(Piece));
         UNROLL for (int i = 0; i < 2; ++i) {
-          const Piece* const cells = given_[step * kFragmentsM].lines[line][i * kCopiedRows];
+          const u32 cell = (line * kFragmentRows + i * kCopiedRows) * kLinePieces;
           source = rows[i] + byte;
-          copy_to_lds(source, lds_address(reinterpret_cast<const u8*>(cells)));
+          copy_to_lds(source, first + step * kFragmentsM * sizeof(GivenFragment) + cell * sizeof(Piece));
         }
       }
     });
