@@ -5,14 +5,13 @@
 #include "device/buffer.hpp"
 #include "kernel/kernel.hpp"
 #include "tune/rig.hpp"
+#include "tune/search.hpp"
 #include "tune/trial.hpp"
 
 namespace fp4jit {
 namespace {
 
 constexpr std::uint8_t kScratchPoison = 0xFF;
-// No variant that is slower than the best by more than this becomes a finalist.
-constexpr double kContender = 1.1;
 constexpr std::int64_t kHarshRows = 24;
 constexpr std::array<std::pair<Spread, std::string_view>, 3> kHarshData{
     {{Spread::wide, "wide-range"}, {Spread::outliers, "outlier-heavy"}, {Spread::positive, "all-positive"}}};
@@ -35,7 +34,7 @@ class LocalRunner final : public TrialRunner {
       Kernel kernel(device_, problem_, candidate.config, *candidate.code);
       if (auto fault = rig_->check(prepare(kernel, *rig_, problem_.m))) return {Outcome::wrong, 0, std::move(*fault)};
       Measurement result = rig_->time(prepare(kernel, *rig_, problem_.m), {.rival_us = rival_us});
-      if (result.outcome == Outcome::ok && result.us <= kContender * rival_us) {
+      if (result.outcome == Outcome::ok && result.us <= kFinalistMargin * rival_us) {
         if (auto fault = check_on_harsh_data(kernel)) return {Outcome::wrong, 0, std::move(*fault)};
       }
       if (result.outcome == Outcome::ok && !witness_) witness_.emplace(std::move(kernel));

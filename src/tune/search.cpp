@@ -11,7 +11,6 @@ namespace fp4jit {
 namespace {
 
 constexpr std::size_t kFinalists = 6;
-constexpr double kFinalistMargin = 1.10;
 constexpr int kFinalRounds = 5;
 constexpr int kLeastFinalRounds = 3;
 constexpr double kMostBudgetForFinals = 0.25;

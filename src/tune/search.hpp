@@ -9,6 +9,9 @@
 
 namespace fp4jit {
 
+// No variant that is slower than the best by more than this becomes a finalist.
+inline constexpr double kFinalistMargin = 1.10;
+
 struct SearchSpace {
   Problem problem;
   std::vector<Config> ranked;       // cheapest first

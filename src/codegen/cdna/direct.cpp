@@ -39,8 +39,17 @@ std::optional<std::string> why_sharing_illegal(const Variant& variant, const Par
   return std::nullopt;
 }
 
-bool fits(const Problem& problem, int tile_n, int tile_k) {
-  return tile_k <= round_up(problem.k, kStepK) && tile_n < 2 * round_up(problem.n, kFragmentRows);
+// Adds the tiling with one and with two steps for each wave, as far as the problem fills it.
+void add_depths(const Problem& problem, Config config, int wave_n, const std::array<int, 2>& waves,
+                std::vector<Config>& configs) {
+  config.waves_n = waves[0];
+  config.waves_k = waves[1];
+  config.tile_n = wave_n * config.waves_n;
+  if (config.tile_n >= 2 * round_up(problem.n, kFragmentRows)) return;
+  for (const int steps : {1, 2}) {
+    config.tile_k = config.waves_k * steps * kStepK;
+    if (config.tile_k <= round_up(problem.k, kStepK)) configs.push_back(config);
+  }
 }
 
 // Many waves keep the quantisation short, and few along K the exchange of sums.
@@ -49,21 +58,10 @@ void add_sharing_tilings(const Problem& problem, std::vector<Config>& configs) {
       {{1, 8}, {2, 4}, {4, 2}, {8, 1}, {5, 2}, {3, 4}, {6, 2}, {12, 1}, {7, 2}, {2, 8}, {4, 4}, {8, 2}}};
   for (const int tile_m : {16, 32, 64}) {
     if (tile_m >= 2 * round_up(problem.m, kFragmentRows)) break;
+    Config config{.family = "direct", .tile_m = tile_m, .extras = {}};
+    config.set_extra(kShareKnob.name, 1);
     for (const int wave_n : {16, 32, 48, 64}) {
-      for (const auto& [waves_n, waves_k] : kWaves) {
-        for (const int steps : {1, 2}) {
-          const int tile_k = waves_k * steps * kStepK;
-          if (!fits(problem, wave_n * waves_n, tile_k)) continue;
-          configs.push_back({.family = "direct",
-                             .tile_m = tile_m,
-                             .tile_n = wave_n * waves_n,
-                             .tile_k = tile_k,
-                             .waves_n = waves_n,
-                             .waves_k = waves_k,
-                             .extras = {}});
-          configs.back().set_extra(kShareKnob.name, 1);
-        }
-      }
+      for (const auto& waves : kWaves) add_depths(problem, config, wave_n, waves, configs);
     }
   }
 }
@@ -138,20 +136,9 @@ class Direct final : public CdnaFamily {
       const bool spreads = problem.a_dtype != DType::fp4 && tile_m < rows && rows <= std::int64_t{4} * tile_m;
       if (tile_m < kFragmentRows && !spreads) continue;
       if (tile_m >= 2 * round_up(rows, kFragmentRows)) break;
+      const Config config{.family = std::string(name()), .tile_m = tile_m, .extras = {}};
       for (const int wave_n : {16, 32, 48, 64, 80, 96, 112, 128}) {
-        for (const auto& [waves_n, waves_k] : waves) {
-          for (const int steps : {1, 2}) {
-            const int tile_k = waves_k * steps * kStepK;
-            if (!fits(problem, wave_n * waves_n, tile_k)) continue;
-            configs.push_back({.family = std::string(name()),
-                               .tile_m = tile_m,
-                               .tile_n = wave_n * waves_n,
-                               .tile_k = tile_k,
-                               .waves_n = waves_n,
-                               .waves_k = waves_k,
-                               .extras = {}});
-          }
-        }
+        for (const auto& own : waves) add_depths(problem, config, wave_n, own, configs);
       }
     }
     if (a_encoding_of(problem) == AEncoding::quantised) add_sharing_tilings(problem, configs);

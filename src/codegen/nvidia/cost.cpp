@@ -94,9 +94,8 @@ double CostModel::scheduled_turns() const { return tiles_ / resident_ * warps_pe
 double CostModel::filled_share() const {
   if (!is_grouped(variant_.problem) || token_parts(variant_.config) == 1) return 1;
   const double parts = token_parts(variant_.config);
-  const double row_tiles = real(expected_row_tiles(variant_.problem, variant_.config.tile_m));
-  const double rounded_up = 0.5 / parts * matrices_ / row_tiles;
-  return std::clamp(expected_rows(variant_.problem) / row_tiles / variant_.config.tile_m + rounded_up, 1 / parts, 1.0);
+  const double rounded_up = 0.5 / parts * matrices_ / row_tiles_;
+  return std::clamp(expected_rows(variant_.problem) / row_tiles_ / variant_.config.tile_m + rounded_up, 1 / parts, 1.0);
 }
 
 double CostModel::image_kilobytes() const { return tiles_ * jobs_ * geometry_.planes * (fp8_ ? 1 : 2); }
