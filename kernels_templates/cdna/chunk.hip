@@ -79,6 +79,7 @@ DEVICE PackedChunk quantise_mx(WideChunk values) {
   const u32 quick = quick_largest_magnitude(values);
   // Normal fp16 bits give a scale byte far from 0 and 255 in both types.
   if (__builtin_expect(any_lane(quick - kLeastNormalHalf >= kInfiniteHalf - kLeastNormalHalf), false)) {
+    begin_detour();
     const u32 scale = mx_scale_byte<kScaleRule>(largest_magnitude_bits<kType>(values));
     const u32 divisor = avoid_extreme_scale(values, scale);
     const Piece codes = narrow<kType>(values, divisor);
@@ -118,8 +119,10 @@ DEVICE WideChunk widen_through_fp32(Piece codes, Vector<float, 2> factors) {
 
 // To bf16, which has the range of E8M0.
 DEVICE WideChunk widen_mx(const PackedChunk& packed) {
-  if (__builtin_expect(any_lane(packed.scales - 1 >= 254), false))
+  if (__builtin_expect(any_lane(packed.scales - 1 >= 254), false)) {
+    begin_detour();
     return widen_through_fp32(packed.codes, e8m0_value(packed.scales));
+  }
   WideChunk wide;
   repeat<16>([&]<int kPair>() INLINED {
     const float scale = as_float(packed.scales << 23);

@@ -1,25 +1,10 @@
-// From the waves' sums to the output. The generator defines kPassFragments, kFinishBytes and kWritesThrough.
+// From the waves' sums to the output. The generator defines kPassFragments and kFinishBytes.
 #pragma once
-#include "cdna/product.hip"
-#include "common/epilogue.hip"
+#include "cdna/activated_output.hip"
+#include "cdna/stores.hip"
 #include "common/split_k.hip"
 
 constexpr u32 kRowQuads = kTileN / 4;
-
-template <typename Value>
-DEVICE void store_aligned(u8* address, const Value& value) {
-  if constexpr (kWritesThrough) return store_through(address, value);
-  store_global(address, value);
-}
-
-// Epilogue::store(), for outputs that may be written through.
-DEVICE void store_quad(const Epilogue& epilogue, int row, int column, const Quad& sums) {
-  constexpr bool kWholeQuads = !kSwapped && kCompiledN % 4 == 0;
-  if (!kWritesThrough || !kWholeQuads || !epilogue.sink.rows_align_to(sizeof(Epilogue::Packed)))
-    return epilogue.store(row, column, sums);
-  if (!epilogue.tile.has_row(row) || !epilogue.tile.has_column(column)) return;
-  store_aligned(epilogue.sink.address(row, column), OutputSink::pack(epilogue.transform.at_column(sums, column)));
-}
 
 // Sums are exchanged through LDS, slot by slot in lane order. A large tile goes in passes of one fragment of A.
 constexpr u32 kPassRows = kWavesM * kPassFragments;
@@ -99,23 +84,11 @@ DEVICE void add_waves(const Wave& wave, const Sums& sums, int real_rows, u8* lds
   });
 }
 
-// Whole waves go through the outputs of `lines` rows. sums_at(line, column) gives the sums of the tile's row_of(line).
-template <typename RowOf, typename SumsAt>
-DEVICE void store_activated(const Epilogue& epilogue, u32 lines, RowOf row_of, SumsAt sums_at) {
-  constexpr u32 kOutputQuads = kGated ? kRowQuads / 2 : kRowQuads;
-  _Pragma("nounroll") for (u32 first = wave_id() * kWaveSize; first < lines * kOutputQuads; first += kThreads) {
-    const u32 index = first + lane_id(), line = index / kOutputQuads;
-    epilogue.store_activated(line < lines, row_of(line), index % kOutputQuads * 4,
-                             [&](u32 column) INLINED { return sums_at(line, column); });
-  }
-}
-
-DEVICE void activate_exchanged(const Epilogue& epilogue, const Exchange& exchange, int pass) {
+DEVICE void activate_exchanged(const ActivatedOutput& output, int real_rows, const Exchange& exchange, int pass) {
   // With one pass the real rows come first.
-  const u32 lines = kPassFragments == kFragmentsM ? epilogue.tile.rows() : kPassRows * kFragmentRows;
-  store_activated(
-      epilogue, lines,
-      [&](u32 line) INLINED { return first_row_of(line / kFragmentRows, pass) + line % kFragmentRows; },
+  const u32 lines = kPassFragments == kFragmentsM ? real_rows : kPassRows * kFragmentRows;
+  output.store(
+      lines, [&](u32 line) INLINED { return first_row_of(line / kFragmentRows, pass) + line % kFragmentRows; },
       [&](u32 line, u32 column) INLINED {
         const u32 slot = line / kFragmentRows * kPassColumns + column / kFragmentRows;
         return bits_as<Quad>(total_in(exchange, slot, column / 4 % 4 * kFragmentRows + line % kFragmentRows));
@@ -126,8 +99,8 @@ DEVICE void activate_exchanged(const Epilogue& epilogue, const Exchange& exchang
 DEVICE void add_slices(const SplitK& split, int real_rows, const Epilogue& epilogue) {
   constexpr int kAtOnce = lesser(ceil_div(SplitK::kQuadsPerTile, kThreads), lesser(ceil_div(12, kSplitK), 4));
   if constexpr (kActivates) {
-    return store_activated(
-        epilogue, real_rows, [](u32 row) INLINED { return row; },
+    return ActivatedOutput(epilogue).store(
+        real_rows, [](u32 row) INLINED { return row; },
         [&](u32 row, u32 column) INLINED { return split.total(row * kRowQuads + column / 4); });
   }
   const int quads = real_rows * kRowQuads;
@@ -141,48 +114,15 @@ DEVICE void add_slices(const SplitK& split, int real_rows, const Epilogue& epilo
   }
 }
 
-// Where a wave has whole sums, it can store them from its registers, 16 bytes per lane.
-constexpr bool kMayStoreWide = kWavesK == 1 && kSplitK == 1 && !kSwapped && !kActivates && kCompiledN % 8 == 0 &&
-                               kTileM >= kFragmentRows && kFragmentsN % 2 == 0;
-
-// The bias of this lane's columns. Going through LDS decodes each value once.
-DEVICE void load_bias(const Wave& wave, const Epilogue& epilogue, u8* lds, Quad (&bias)[kFragmentsN]) {
-  _Pragma("nounroll") for (int column = thread_id(); column < kTileN; column += kThreads) {
-    reinterpret_cast<float*>(lds)[column] = epilogue.transform.bias_at(column);
-  }
-  barrier();
-  UNROLL for (int n = 0; n < kFragmentsN; ++n) {
-    bias[n] = reinterpret_cast<const Quad*>(lds)[(wave.n * kFragmentsN + n) * 4 + lane_group()];
-  }
-}
-
 DEVICE void store_wide(const Wave& wave, const Epilogue& epilogue, const Sums& sums, u8* lds) {
-  constexpr bool kNarrow = kOutType != DType::fp32;
-  Quad bias[kFragmentsN];
-  UNROLL for (int n = 0; n < kFragmentsN; ++n) bias[n] = Transform::no_bias();
-  if (epilogue.transform.has_bias()) load_bias(wave, epilogue, lds, bias);
-
-  // Two fragments trade halves, which leaves each lane with eight adjacent 16-bit columns of one of them.
-  const int own_column = kNarrow ? lane_group() % 2 * kFragmentRows + lane_group() / 2 * 8 : lane_group() * 4;
-  const int column = Weights::first_row(wave) + own_column;
+  auto* const bias = reinterpret_cast<float*>(lds);
+  if (epilogue.transform.has_bias()) {
+    post_bias(epilogue, bias);
+    barrier();
+  }
+  const WideStore output(epilogue, Weights::first_row(wave), bias);
   UNROLL for (int m = 0; m < kFragmentsM; ++m) {
-    const int row = Activations::first_row(wave) + m * kFragmentRows + lane_row();
-    const auto outputs = [&](int n) INLINED { return epilogue.outputs(bits_as<Quad>(sums.of[m][n]), bias[n]); };
-    UNROLL for (int n = 0; n < kFragmentsN; n += kNarrow ? 2 : 1) {
-      auto first = outputs(n);
-      Piece piece = {first[0], first[1]};
-      if constexpr (kNarrow) {
-        auto second = outputs(n + 1);
-        UNROLL for (int i = 0; i < 2; ++i) swap_lane_groups(first[i], second[i]);
-        piece = {first[0], first[1], second[0], second[1]};
-      } else {
-        piece = {first[0], first[1], first[2], first[3]};
-      }
-      // All lanes take part in the trade, so rows are checked only now.
-      if (!epilogue.tile.has_row(row)) continue;
-      if (kCompiledN % kTileN != 0 && !epilogue.tile.has_column(column + n * kFragmentRows)) continue;
-      store_aligned(epilogue.sink.address(row, column) + n * kFragmentRows * OutputSink::kBytes, piece);
-    }
+    output.store(Activations::first_row(wave) + m * kFragmentRows + lane_row(), sums.of[m]);
   }
 }
 
@@ -237,15 +177,16 @@ DEVICE Epilogue prepare_finish(const KernelArguments& args, const Tile& tile) {
 DEVICE void finish(const KernelArguments& args, const Tile& tile, const Wave& wave, const Epilogue& epilogue,
                    const PlainOutput& plain, const Sums& sums, u8* lds) {
   if constexpr (kMayStoreWide) {
-    if (epilogue.sink.rows_align_to(sizeof(Piece)) && !epilogue.transform.has_column_alpha())
-      return store_wide(wave, epilogue, sums, lds);
+    if (stores_wide(epilogue)) return store_wide(wave, epilogue, sums, lds);
   } else if constexpr (PlainOutput::kPossible) {
     if (__builtin_expect(plain.serves(), true)) return plain.store(wave, sums, lds);
   }
   const int real_rows = tile.rows();
   if constexpr (kSplitK == 1 && kActivates) {
-    exchange_sums(wave, sums, lds,
-                  [&](const Exchange& exchange, int pass) INLINED { activate_exchanged(epilogue, exchange, pass); });
+    const ActivatedOutput output(epilogue);
+    exchange_sums(wave, sums, lds, [&](const Exchange& exchange, int pass) INLINED {
+      activate_exchanged(output, real_rows, exchange, pass);
+    });
   } else if constexpr (kSplitK == 1) {
     add_waves(wave, sums, real_rows, lds,
               [&](int row, int quad, const Quad& total) INLINED { store_quad(epilogue, row, quad * 4, total); });

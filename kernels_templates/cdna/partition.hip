@@ -2,7 +2,7 @@
 //
 // A fragment is 16 rows by one step of 128 along K: lane l holds chunk l / 16 of row l % 16.
 // A round is kTileK along K, and each wave takes kWaveSteps steps of it, for kFragmentsM by kFragmentsN fragments.
-// The generator defines those, kRounds and kRagged.
+// The generator defines those, kRounds and kRagged, and kTurns, which is 0 unless waves sweep over their tile.
 #pragma once
 #include "cdna/chunk.hip"
 #include "common/scheduler.hip"
@@ -12,8 +12,9 @@ constexpr int kWaves = kWavesM * kWavesN * kWavesK;
 constexpr int kThreads = kWaves * kWaveSize;
 
 static_assert(kStepK == kChunkK * kWaveSize / kFragmentRows);
-static_assert(kWavesM * kFragmentsM * kFragmentRows == round_up(kTileM, kFragmentRows));  // a low tile uses part of one
-static_assert(kWavesN * kFragmentsN * kFragmentRows == kTileN);
+// A low tile uses part of one fragment.
+static_assert(kWavesM * kFragmentsM == (kTurns == 0 ? ceil_div(kTileM, kFragmentRows) : 1));
+static_assert(kWavesN * kFragmentsN * kFragmentRows * greater(kTurns, 1) == kTileN);
 static_assert(kWavesK * kWaveSteps * kStepK == kTileK);
 static_assert(!kManyTiles);
 
@@ -31,8 +32,7 @@ struct Wave {
   METHOD int first_k() const { return k * (kWaveSteps * kStepK); }
 };
 
-DEVICE Wave own_wave() {
-  const u32 id = wave_id();
+DEVICE Wave own_wave(u32 id = wave_id()) {
   __builtin_assume(id < kWaves);
   return {static_cast<int>(id / kWavesN % kWavesM), static_cast<int>(id % kWavesN),
           static_cast<int>(id / (kWavesN * kWavesM) % kWavesK)};

@@ -31,6 +31,12 @@ DEVICE PackedChunk quantise(const WideChunk& values, float global_scale) {
   }
 }
 
+// For the step ahead of a grouped product.
+template <DType kType>
+DEVICE PackedChunk quantise_pairs(const Words<kChunkK / 2>& pairs) {
+  return quantise_mx<kType, kFp4Rule>(bits_as<WideChunk>(pairs));
+}
+
 struct Terms {
   WideChunk term[kTerms];
 };
@@ -77,6 +83,14 @@ DEVICE Floats multiply(const Terms& a, const Terms& b, Floats sums) {
     sums = mfma_wide<kWideType>(b.term[0].piece[i % 4], a.term[i / 4].piece[i % 4], sums);
   }
   return sums;
+}
+
+// Ends the MFMAs of these sums. No branch may come before this.
+DEVICE void complete(const Sums& sums) {
+  pin_schedule();
+  UNROLL for (const auto& row : sums.of) { UNROLL for (const Floats& fragment : row) compute_here(fragment); }
+  idle_states(Activations::kFp8 ? 11 : 7);
+  pin_schedule();
 }
 
 // A slot is one pair of fragments.

@@ -192,6 +192,7 @@ KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
     constexpr int kRound = kLoopedRounds + kIndex;
     pipeline.run_round<duties_of(kRound)>(kRound, kRound % kStages, global_scale, sums);
   });
+  complete(sums);
 
   factors.apply(sums);
   barrier();

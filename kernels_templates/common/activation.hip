@@ -2,10 +2,12 @@
 #pragma once
 #include "common/problem.hip"
 
-// Both are good to about one unit in the last place.
+// The first two are good to about one unit in the last place.
 #ifdef __AMDGCN__
 DEVICE float two_to_the(float exponent) { return __builtin_amdgcn_exp2f(exponent); }
 DEVICE float one_over(float value) { return __builtin_amdgcn_rcpf(value); }
+DEVICE float at_most(float value, float limit) { return __builtin_elementwise_minimum(value, limit); }
+DEVICE float within(float value, float limit) { return __builtin_elementwise_maximum(at_most(value, limit), -limit); }
 #else
 DEVICE float two_to_the(float exponent) {
   float power;
@@ -17,6 +19,8 @@ DEVICE float one_over(float value) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(value));
   return inverse;
 }
+DEVICE float at_most(float value, float limit) { return value > limit ? limit : value; }
+DEVICE float within(float value, float limit) { return value > limit ? limit : value < -limit ? -limit : value; }
 #endif
 
 constexpr float kLog2OfE = 1.44269504f;
@@ -35,8 +39,8 @@ DEVICE float normal_distribution(float value) {
 
 // An ungated activation ignores `up`.
 DEVICE float activate(float gate, float up, float limit) {
-  gate = gate > limit ? limit : gate;
-  up = up > limit ? limit : up < -limit ? -limit : up;
+  gate = at_most(gate, limit);
+  up = within(up, limit);
   switch (kActivation) {
     case Activation::none: break;
     case Activation::silu: return gate * sigmoid(gate, 1.0f) * up;

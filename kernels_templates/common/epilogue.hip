@@ -36,13 +36,25 @@ struct Epilogue {
   // sums_at(column) gives of this row. The whole wave calls this, and neighbouring lanes take neighbouring outputs.
   template <typename SumsAt>
   METHOD void store_activated(bool wanted, int row, u32 output, SumsAt sums_at) const {
-    const int column = kGated ? output / kGateRun * 2 * kGateRun + output % kGateRun : output;
+    store_transformed(wanted, row, output,
+                      [&](int, int column) { return transform.at_column(sums_at(column), column); });
+  }
+
+  // Four outputs are made of the Quad at this column, and if they are gated of a second one.
+  DEVICE int column_of(u32 output, int quad = 0) {
+    constexpr int kApart = kGateRun == 1 ? 4 : kGateRun;
+    return (kGated ? output / kGateRun * 2 * kGateRun + output % kGateRun : output) + quad * kApart;
+  }
+
+  // store_activated(), where values_at(quad, column) has applied alpha and bias.
+  template <typename ValuesAt>
+  METHOD void store_transformed(bool wanted, int row, u32 output, ValuesAt values_at) const {
+    const int column = column_of(output);
     const bool exists = wanted && tile.has_row(row) && tile.has_column(column);
     Quad values = {};
     if (exists) {
-      constexpr int kApart = kGateRun == 1 ? 4 : kGateRun;
-      const Quad first = transform.at_column(sums_at(column), column);
-      const Quad second = kGated ? transform.at_column(sums_at(column + kApart), column + kApart) : first;
+      const Quad first = values_at(0, column);
+      const Quad second = kGated ? values_at(1, column_of(output, 1)) : first;
       UNROLL for (int i = 0; i < 4; ++i) {
         const float* const pair = (i < 2 ? first : second).value + i % 2 * 2;
         values.value[i] = kGated && kGateRun == 1 ? transform.activated(pair[0], pair[1])

@@ -1,5 +1,5 @@
 // From the rows that the caller gave to those that a grouped product takes: weighted, quantised or both.
-// The generator defines kGivenType, and kQuantisesGiven.
+// The generator defines kGivenType, and kQuantisesGiven. A family that takes FP4 defines quantise_pairs().
 #pragma once
 #include "common/problem.hip"
 #include "common/quantise.hip"
@@ -22,17 +22,17 @@ DEVICE void convert_given_block(const KernelArguments& args, u32 row, u32 block)
     }
   }
   u8* const taken = const_cast<u8*>(args.a) + row * args.a_row_stride;
-  if constexpr (kQuantisesGiven) {
+  if constexpr (kQuantisesGiven && kAType == DType::fp4) {
+    const auto quantised = quantise_pairs<kGiven>(pairs);
+    reinterpret_cast<decltype(quantised.codes)*>(taken)[block] = quantised.codes;
+    const_cast<u8*>(args.a_scale)[i64{row} * kWeightScaleColumns + block] = quantised.scales;
+    return;
+  } else if constexpr (kQuantisesGiven) {
     float values[kBlock];
     UNROLL for (int i = 0; i < kBlock; ++i) values[i] = pair_value<kGiven>(pairs[i / 2], i % 2);
     const float global_scale = args.a_global_scale_device ? *args.a_global_scale_device : args.a_global_scale;
     const auto quantised = quantise_block<kWeightFormat, activation_rule(kWeightFormat, kFp4Rule)>(
         values, largest_magnitude_bits(values), global_scale);
-    if constexpr (kAType == DType::fp4) {
-      reinterpret_cast<Words<kBlock / 8>*>(taken)[block] = quantised.codes;
-      const_cast<u8*>(args.a_scale)[i64{row} * kWeightScaleColumns + block] = quantised.scale;
-      return;
-    }
     UNROLL for (int i = 0; i < kBlock; ++i) values[i] = quantised.template value<kWeightFormat>(i);
     pairs = rounded<DType::bf16>(values);
   }

@@ -183,7 +183,8 @@ extern "C" __global__ __launch_bounds__(kListThreads) void fp4jit_list(KERNEL_PA
   WORKGROUP_MEMORY ListMemory memory;
   const KernelArguments args = KERNEL_ARGUMENTS;
   const ExpertArguments& experts = experts_of(args);
-  const u32 groups = experts.listing_groups;
+  const u32 groups = after_loading_routing(experts.listing_groups, args, experts.list.tiles, experts.next_list.tiles,
+                                           experts.conversion.given, args.a_global_scale_device);
   if constexpr (kRouted) {
     clear_counts(memory);
     sync_workgroup();

@@ -64,6 +64,15 @@ DEVICE u32 group_count_x() { return __builtin_amdgcn_grid_size_x() / __builtin_a
 // The compiler does not replace the branch around this by selections or merge it with others.
 DEVICE void keep_branch() { __builtin_amdgcn_wave_barrier(); }
 
+// Returns `value`, which all lanes share, once these arguments are loaded. The compiler would load each just ahead of
+// its use, and wait for each. After a volatile statement it would make no scalar load from global memory.
+DEVICE u32 after_loading(u32 value) { return value; }
+template <typename First, typename... Others>
+DEVICE u32 after_loading(u32 value, First first, Others... others) {
+  asm("" : "+s"(value) : "s"(first));
+  return after_loading(value, others...);
+}
+
 // These two are for a whole wave. The first gives the value of the lane whose number differs in the bits of `mask`.
 DEVICE u32 from_other_lane(u32 value, u32 mask) {
   return __builtin_amdgcn_ds_bpermute((static_cast<u32>(thread_id()) % kWaveSize ^ mask) * 4, value);
@@ -90,6 +99,10 @@ DEVICE u32 group_x() { return blockIdx.x; }
 DEVICE u32 group_y() { return blockIdx.y; }
 DEVICE u32 group_count_x() { return gridDim.x; }
 DEVICE void keep_branch() {}
+template <typename... Arguments>
+DEVICE u32 after_loading(u32 value, Arguments...) {
+  return value;
+}
 DEVICE u32 from_other_lane(u32 value, u32 mask) { return __shfl_xor_sync(0xFFFFFFFF, value, mask); }
 DEVICE u32 uniform(u32 value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
 DEVICE int count_bits(u32 word) { return __popc(word); }

@@ -55,6 +55,7 @@ class Scheduler {
   DEVICE u32 own_token(const KernelArguments& args) { return group_x() % static_cast<u32>(args.rows); }
   DEVICE Tile tile_of_slot(const KernelArguments& args, u32 slot) {
     const int* const sorted = experts_of(args).rows_of_slots;
+    slot = after_loading_routing(slot, args, sorted, args.b_batch_stride, args.b_scale_batch_stride);
     const int row = sorted ? sorted[slot] : slot;
     const int expert = uniform(expert_of_slot(args, slot));
     Tile tile = make_tile(args, inputs_of_batch(args), 0, group_x() / static_cast<u32>(args.rows), 0);
@@ -169,6 +170,8 @@ class Scheduler {
   METHOD bool find_listed_tile() {
     if constexpr (kGrouped) {
       const ExpertArguments& experts = experts_of(args_);
+      place_ = after_loading_routing(place_, args_, experts.list.tiles, experts.inputs_of_rows, args_.b_batch_stride,
+                                     args_.b_scale_batch_stride);
       for (;; place_ += group_count_x()) {
         const ListedTile rows = listed(experts.list, place_ / tiles_n(args_));
         tile_ = make_tile(args_, inputs_, 0, place_ % tiles_n(args_), group_x() % kSplitK);

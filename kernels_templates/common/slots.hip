@@ -4,6 +4,14 @@
 
 constexpr int kNoExpert = -1;
 
+// after_loading() what leads to a slot's expert, and whatever else a kernel needs for its first loads.
+template <typename... Others>
+DEVICE u32 after_loading_routing(u32 value, const KernelArguments& args, Others... others) {
+  const ExpertArguments& routing = experts_of(args);
+  return after_loading(value, routing.ids, routing.expert_map, routing.wide_ids, routing.global_experts,
+                       routing.weighs_input, others...);
+}
+
 // The experts of kCount slots, `stride` apart. All loads of one kind are under way at once.
 template <int kCount>
 DEVICE void experts_of_slots(const KernelArguments& args, u32 first, u32 stride, int (&experts)[kCount]) {

@@ -47,8 +47,19 @@ class Transform {
   METHOD float bias_of(u32 bits) const { return value_of_bits(bits, args_.bias_dtype); }
   METHOD float bias_at(int column) const { return bias_of(bias_bits_at(column)); }
 
+  // For each column_of(i). All loads are under way at once.
+  template <int kCount, typename ColumnOf>
+  METHOD void biases_at(ColumnOf column_of, float (&bias)[kCount]) const {
+    values_at(args_.bias, args_.bias_dtype, [&](int i) { return index_of(column_of(i)); }, bias);
+  }
+
+  // Without the column's own.
+  METHOD float shared_alpha_at(int column) const {
+    return kGated && static_cast<u32>(column) / kGateRun % 2 ? up_alpha_ : alpha_;
+  }
+
   METHOD float alpha_at(int column) const {
-    const float alpha = kGated && static_cast<u32>(column) / kGateRun % 2 ? up_alpha_ : alpha_;
+    const float alpha = shared_alpha_at(column);
     return __builtin_expect(has_column_alpha(), 0) ? alpha * args_.column_alpha[index_of(column)] : alpha;
   }
 
@@ -66,7 +77,7 @@ class Transform {
   METHOD Quad at_column(Quad sums, int column) const {
     if (!kGated && !has_bias() && !has_column_alpha()) return without_bias(sums);
     Quad bias = no_bias();
-    if (has_bias()) values_at(args_.bias, args_.bias_dtype, [&](int i) { return index_of(column + i); }, bias.value);
+    if (has_bias()) biases_at([&](int i) { return column + i; }, bias.value);
     UNROLL for (int i = 0; i < 4; ++i) sums.value[i] = with_terms(sums.value[i], {alpha_at(column + i), bias.value[i]});
     return sums;
   }

@@ -18,16 +18,18 @@ extern "C" __global__ __launch_bounds__(kSumThreads) void fp4jit_sum(KERNEL_PARA
   using Piece = Words<kSumColumns / 2>;
   const KernelArguments args = KERNEL_ARGUMENTS;
   const ExpertArguments& experts = experts_of(args);
-  const u64 index = u64{group_x()} * kSumThreads + thread_id();
+  const u32 group =
+      after_loading_routing(group_x(), args, experts.rows_of_slots, experts.slot_weights, args.c, experts.y);
+  const u64 index = u64{group} * kSumThreads + thread_id();
   const bool exists = index / kPieces < args.rows;
   const u32 token = exists ? index / kPieces : 0;
   const u32 piece = index % kPieces;
 
   // This step starts only once the product has waited, so all but the product's outputs can be read at once.
-  float weights[kTopK];
-  values_at(experts.slot_weights, experts.slot_weight_dtype, [&](int j) { return token * kTopK + j; }, weights);
   int own_rows[kTopK];
   rows_of_token(args, token, own_rows);
+  float weights[kTopK];
+  values_at(experts.slot_weights, experts.slot_weight_dtype, [&](int j) { return token * kTopK + j; }, weights);
   begin_small_step();
   if (!exists) return;
 

@@ -1,7 +1,7 @@
 // The family `mma` for a layer's second product at few tokens. A workgroup takes some columns of one token, with a team
 // of warps for each of its slots, and so adds the token's outputs itself: the layer needs no launch for that.
 // A team works as a workgroup of mma.hip does. The generator adds kGroupsPerUnit and kTeamBytes, its shared memory.
-#include "common/epilogue.hip"
+#include "common/slot_output.hip"
 #include "nvidia/mma_steps.hip"
 #include "nvidia/overlap.hip"
 
@@ -20,46 +20,6 @@ DEVICE void deposit(u8* shared, int wave_n, int wave_k, const Accumulators (&sum
   }
 }
 
-DEVICE u16 output_bits(float value) { return OutputSink::pack({{value}})[0]; }
-
-// One thread's column of a slot's output. It is made early, since its terms are loads.
-class SlotOutput {
- public:
-  METHOD SlotOutput(const KernelArguments& args, const Tile& tile, u32 slot, int column) {
-    const ExpertArguments& experts = experts_of(args);
-    const Epilogue epilogue(args, tile, kSumScale);
-    place_ = tile.has_row(0) && column < kTileN && tile.has_column(column) ? epilogue.sink.address(0, column) : nullptr;
-    alpha_ = epilogue.transform.alpha_at(column);
-    bias_ = epilogue.transform.has_bias() ? epilogue.transform.bias_at(column) : -0.0f;
-    weight_ = experts.weighs_input ? 1.0f
-                                   : value_of_bits(bits_at(experts.slot_weights, experts.slot_weight_dtype, slot),
-                                                   experts.slot_weight_dtype);
-  }
-
-  // C is written too, as by every variant, so that the tuner can check the product apart from the sum.
-  METHOD float store_and_weigh(const float* column_sums) const {
-    if (place_ == nullptr) return 0.0f;
-    float total = column_sums[0];
-    UNROLL for (int part = 1; part < kWavesK; ++part) total += column_sums[part * kTileN];
-    const u16 bits = output_bits(total * kSumScale * alpha_ + bias_);
-    *reinterpret_cast<u16*>(place_) = bits;
-    return weight_ * pair_value<kOutType>(bits, 0);
-  }
-
- private:
-  u8* place_;
-  float alpha_;
-  float bias_;
-  float weight_;
-};
-
-DEVICE void add_slots(const KernelArguments& args, const Tile& tile, u8* first_team, u32 token, int column) {
-  float total = 0.0f;
-  UNROLL for (int team = 0; team < kTopK; ++team) total += sums_of_team(first_team + team * kTeamBytes)[column];
-  const ExpertArguments& experts = experts_of(args);
-  reinterpret_cast<u16*>(experts.y + token * experts.y_row_stride)[tile.n + column] = output_bits(total);
-}
-
 extern "C" __global__ void __launch_bounds__(kTopK* kMathThreads, kGroupsPerUnit) fp4jit_multiply(KERNEL_PARAMETERS) {
   const KernelArguments args = KERNEL_ARGUMENTS;
   const u32 team = warp_id() / kMathWarps;
@@ -75,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(kTopK* kMathThreads, kGroupsPerUnit
   const bool has_expert = tile.has_row(0);
   WeightStream stream(args, tile, wave_n * kWarpRows, wave_k, weight_ring(shared, warp));
   if (has_expert) stream.fill();
-  const SlotOutput output(args, tile, token * kTopK + team, column);
+  const SlotOutput output(args, tile, token * kTopK + team, column, kSumScale);
 
   before_activations(args);
   const float factor = kHasRowFactors && has_expert ? row_factor(tile, 0) : 1.0f;
@@ -94,5 +54,6 @@ extern "C" __global__ void __launch_bounds__(kTopK* kMathThreads, kGroupsPerUnit
   __syncthreads();
   if (column < kTileN) sums_of_team(shared)[column] = output.store_and_weigh(sums_of_team(shared) + column);
   __syncthreads();
-  if (team == 0 && column < kTileN && tile.has_column(column)) add_slots(args, tile, shared, token, column);
+  if (team == 0 && column < kTileN && tile.has_column(column))
+    add_slots(args, tile, token, column, [&](int slot) { return sums_of_team(shared + slot * kTeamBytes)[column]; });
 }

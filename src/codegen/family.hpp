@@ -72,6 +72,8 @@ class Family {
   [[nodiscard]] virtual bool reads(Layout layout) const = 0;
   // Whether it takes A as folded_rows() has it, which serves only problems that can_fold_scales().
   [[nodiscard]] virtual bool folds_scales() const { return false; }
+  // Whether its product converts a grouped A as it is given, so that no earlier step does.
+  [[nodiscard]] virtual bool converts_rows() const { return false; }
   // Configs that between them take every path of program(), schedule() and emit(). kernel_version() follows them.
   [[nodiscard]] virtual std::vector<Config> examples() const = 0;
 

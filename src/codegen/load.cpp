@@ -53,13 +53,18 @@ std::int64_t expected_row_tiles(const Problem& problem, int tile_rows) {
   return std::max(std::llround(tiles * real(problem.experts)), 1LL);
 }
 
+double row_tile_deviation(const Problem& problem, int tile_rows) {
+  if (!is_grouped(problem) || tile_rows == 1 || skips_sorting(problem, problem.m)) return 0;
+  // Each expert has one tile more or not. More rows for one are fewer for the others, which halves the variance.
+  const double more = std::fmod(real(expected_row_tiles(problem, tile_rows)) / real(problem.experts), 1.0);
+  return std::sqrt(real(problem.experts) * more * (1 - more) / 2);
+}
+
 double expected_rounds(const Problem& problem, int tile_rows, double share_of_round) {
   const double tiles = real(expected_row_tiles(problem, tile_rows));
   const double rounds = tiles * share_of_round;
   if (!is_grouped(problem) || tile_rows == 1 || skips_sorting(problem, problem.m)) return std::ceil(rounds);
-  // Each expert has one tile more or not. More rows for one are fewer for the others, which halves the variance.
-  const double more = std::fmod(tiles / real(problem.experts), 1.0);
-  const double deviation = share_of_round * std::sqrt(real(problem.experts) * more * (1 - more) / 2);
+  const double deviation = share_of_round * row_tile_deviation(problem, tile_rows);
   if (deviation > 0.5) return rounds + 0.5;
   const double certain = std::max(std::floor(rounds) - 1, 1.0);
   double mean = certain;

@@ -12,6 +12,9 @@ namespace fp4jit {
 double expected_rows(const Problem& problem);
 std::int64_t expected_row_tiles(const Problem& problem, int tile_rows);
 
+// The standard deviation of the number of row tiles.
+double row_tile_deviation(const Problem& problem, int tile_rows);
+
 // Where each row tile fills this share of a round: the mean number of rounds, the last of which may be part empty.
 double expected_rounds(const Problem& problem, int tile_rows, double share_of_round);
 

@@ -64,8 +64,9 @@ struct Program {
   // The registry fills in the rest.
   int rows_per_tile = 0;
   std::int64_t tiles_per_row_tile = 0;
-  bool swapped = false;      // the kernels take A as their weights, and B as their one row of activations
-  bool sums_tokens = false;  // as in Schedule; a token then counts as one row tile
+  bool swapped = false;        // the kernels take A as their weights, and B as their one row of activations
+  bool sums_tokens = false;    // as in Schedule; a token then counts as one row tile
+  bool converts_rows = false;  // as in Family
 
   // Where the first step converts A as conversion.hpp has it: a row of the result.
   std::optional<TakenRows> taken;

@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "codegen/conversion.hpp"
 #include "core/experts.hpp"
 
 namespace fp4jit {
@@ -43,6 +42,10 @@ Problem oriented(const Problem& problem, const Target& target, const Family& fam
   return result;
 }
 
+std::optional<RowConversion> conversion_for(const Family& family, const Problem& problem, const Target& target) {
+  return family.converts_rows() ? std::nullopt : row_conversion(problem, target, family.folds_scales());
+}
+
 Program program_of(const Family& family, const Problem& problem, const Config& config, const Target& target) {
   const Problem seen = oriented(problem, target, family);
   const Variant variant{seen, config, target};
@@ -51,7 +54,7 @@ Program program_of(const Family& family, const Problem& problem, const Config& c
   program.rows_per_tile = program.swapped ? config.tile_n : config.tile_m;
   program.tiles_per_row_tile = program.swapped ? 1 : variant.tiles_n();
   const bool dependent = program.product().dependent;
-  if (const auto conversion = row_conversion(problem, target, family.folds_scales())) {
+  if (const auto conversion = conversion_for(family, problem, target)) {
     program.taken = conversion->taken;
     program.rows_converted_together = rows_converted_together(conversion->taken.k);
   }
@@ -67,6 +70,7 @@ Program program_of(const Family& family, const Problem& problem, const Config& c
   program.steps.insert(
       program.steps.begin(),
       {.kernel = "fp4jit_list", .threads = kListThreads, .dependent = dependent, .role = Role::listing});
+  program.converts_rows = family.converts_rows();
   program.sums_tokens = family.schedule(variant).sums_tokens;
   if (problem.grouping == Grouping::moe_down && !program.sums_tokens) {
     program.steps.push_back(

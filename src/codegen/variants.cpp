@@ -193,7 +193,8 @@ double rank_cost(const Problem& problem, const Config& config, const Target& tar
   const Problem nonempty = at_m(problem, std::max<std::int64_t>(problem.m, 1));
   const Family& family = *find_family(config.family, target);
   const Problem seen = oriented(nonempty, target, family);
-  return conversion_us(nonempty, target, family.folds_scales()) + family.cost_us({seen, config, target});
+  const double conversion = family.converts_rows() ? 0 : conversion_us(nonempty, target, family.folds_scales());
+  return conversion + family.cost_us({seen, config, target});
 }
 
 std::vector<Config> candidates(const Problem& problem, const Target& target) {

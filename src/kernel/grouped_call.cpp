@@ -113,7 +113,7 @@ void Kernel::launch_grouped(std::int64_t m, const GroupedCall& call, Stream stre
     take_a_from(writable(arguments.a), intermediate_rows(problem_, target).with_rows(rows), bound);
   const TakenRows a = program_.taken.value_or(ordinary_rows(problem_, target)).with_rows(rows);
   std::int64_t converting_groups = 0;
-  if (program_.taken || converts_given_rows(problem_, weight_on_input)) {
+  if (program_.taken || (!program_.converts_rows && converts_given_rows(problem_, weight_on_input))) {
     bound.experts.conversion = take_a_from(call.taken_a, a, bound);
     const std::int64_t turns = program_.taken
                                    ? ceil_div(rows, program_.rows_converted_together)

@@ -1,5 +1,6 @@
 // Paths of the gfx950 kernels that small random problems seldom reach.
 #include "codegen/variants.hpp"
+#include "core/experts.hpp"
 #include "harness.hpp"
 #include "support/test.hpp"
 
@@ -45,6 +46,19 @@ TEST_CASE("Interleaved loads and stores that write through give the same results
         "tiled:tile=64x64x128,waves=2x2x1,stages=2,through=1"}});
 }
 
+TEST_CASE("Waves sweep over ragged rows, columns and steps", "[cdna]") {
+  check_each_store(
+      {{{Op::mxfp4, 83, 592, 320, 2, DType::fp4, DType::bf16, Layout::aiter, Layout::aiter, Layout::aiter},
+        "sweep:tile=64x384x256,waves=1x2x1,turns=3,through=1"},
+       // Its sums have a single use, in a branch that few lanes take.
+       {{Op::mxfp4, 5, 5, 256}, "sweep:tile=16x64x256,waves=1x4x1,turns=1"},
+       // The last tile has no columns for its second wave.
+       {{Op::mxfp4_w4a8, 40, 200, 160, 1, DType::bf16, DType::fp32}, "sweep:tile=48x192x128,waves=1x3x1,turns=2"},
+       {{Op::mxfp4_w4a16, 17, 101, 128, 1, DType::fp16, DType::fp16}, "sweep:tile=32x96x128,turns=2"},
+       {{Op::nvfp4, 70, 136, 224, 1, DType::bf16, DType::fp16},
+        "sweep:tile=32x128x128,waves=1x2x1,quant=separate,turns=2"}});
+}
+
 TEST_CASE("A gfx950 knob that cannot apply is refused with the way out", "[cdna]") {
   const Problem plain{.m = 64, .n = 512, .k = 1024};
   const auto [problem, config, way_out] = GENERATE_COPY(table<Problem, std::string, std::string>({
@@ -57,6 +71,11 @@ TEST_CASE("A gfx950 knob that cannot apply is refused with the way out", "[cdna]
       {{.m = 64, .n = 512, .k = 1024, .activation = Activation::relu2},
        "direct:tile=16x32x128,through=1",
        "use through=0"},
+      {plain, "sweep:tile=64x128x256,waves=1x2x1", "turns must be at least 1"},
+      {plain, "sweep:tile=64x128x256,waves=1x2x1,turns=3", "a multiple of 16 columns"},
+      {{.m = 64, .n = 512, .k = 8192}, "sweep:tile=64x128x256,waves=1x2x1,turns=2", "use another family"},
+      {plain, "slot:tile=1x16x128", "use another family"},
+      {products_of({Op::mxfp4, 1, 7168, 256, 257, 9}).down, "slot:tile=1x16x256,waves=1x1x2", "9 teams of 2 waves"},
   }));
   CHECK_THAT(why_illegal(problem, parse_config(config), target_for("gfx950")).value_or("legal"),
              Catch::Contains(way_out));

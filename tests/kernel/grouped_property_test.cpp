@@ -194,6 +194,43 @@ TEST_CASE("Layers whose second product adds each token's outputs", "[property][e
   check_jobs(jobs);
 }
 
+Config random_slot_variant(Random& random, const Problem& product) {
+  while (true) {
+    const std::int64_t waves_n = random.between(1, 4);
+    const std::int64_t waves_k = random.between(1, 3);
+    Config config =
+        parse_config(fmt::format("slot:tile=1x{}x{},waves=1x{}x{},stages={}", 16 * waves_n * random.between(1, 4),
+                                 128 * waves_k * random.between(1, 2), waves_n, waves_k, random.between(1, 3)));
+    if (!why_illegal(product, config, target())) return config;
+  }
+}
+
+TEST_CASE("Layers whose products convert their own rows", "[property][experts][slot]") {
+  if (on_gpu()) require_gpu("gfx950");
+  Random random(test_seed());
+  std::vector<Job> jobs;
+  for (int sample = 0; sample < sample_count(8); ++sample) {
+    const bool is_fp8 = sample % 8 >= 4;
+    MoeProblem problem = random_layer(random, is_fp8 ? Op::mxfp4_w4a8 : kOps.at(sample % 4),
+                                      random.among({Activation::silu, Activation::gpt_oss, Activation::relu2}));
+    if (is_fp8) problem.rule = kFp8Rules.at(sample % kFp8Rules.size());
+    problem.hidden = round_up(problem.hidden, 32);
+    problem.intermediate = round_up(problem.intermediate, 32);
+    const Config up = random_slot_variant(random, products_of(problem).up);
+    const Config down = random_slot_variant(random, products_of(problem).down);
+    for (const int tokens : {3, 1}) {
+      problem.tokens = tokens;
+      const Layer layer = products_of(problem);
+      for (const Traffic traffic : kTraffics) {
+        jobs.push_back({fmt::format("{} + {} {}", text_of(layer.up, up), text_of(layer.down, down), name_of(traffic)),
+                        {{layer.up, up}, {layer.down, down}},
+                        [=, seed = random.bits()] { return check_drawn_layer(layer, up, down, traffic, seed); }});
+      }
+    }
+  }
+  check_jobs(jobs);
+}
+
 TEST_CASE("Dense variants with an activation", "[property][experts][activated]") {
   check_products(Grouping::none, 12, 2);
 }

@@ -19,10 +19,11 @@ constexpr int kMaxSplit = 16;
 constexpr int kMaxTileRows = 512;
 constexpr int kMaxTileK = 8192;
 constexpr int kMaxStages = 16;
+constexpr int kRegistersPerKind = 256;
 
 std::optional<std::string> why_partition_illegal(const Variant& variant) {
   const auto& [problem, config, target] = variant;
-  if (std::max(config.tile_m, config.tile_n) > kMaxTileRows || config.tile_k > kMaxTileK ||
+  if (std::max(config.tile_m, columns_of_turn(config)) > kMaxTileRows || config.tile_k > kMaxTileK ||
       config.stages > kMaxStages) {
     return fmt::format("a tile is at most {0}x{0}x{1}, in at most {2} stages", kMaxTileRows, kMaxTileK, kMaxStages);
   }
@@ -32,6 +33,8 @@ std::optional<std::string> why_partition_illegal(const Variant& variant) {
       config.tile_n % (config.waves_n * kFragmentRows) != 0 || config.tile_k % (config.waves_k * kStepK) != 0) {
     return fmt::format("each wave's part of the tile must be a multiple of {0}x{0}x{1}", kFragmentRows, kStepK);
   }
+  if (config.tile_n % (std::max(turns_of(config), 1) * config.waves_n * kFragmentRows) != 0)
+    return fmt::format("each wave's part of a turn must be a multiple of {} columns", kFragmentRows);
   if (const auto most = std::min<std::int64_t>(ceil_div(problem.k, config.tile_k), kMaxSplit); config.split_k > most) {
     return fmt::format("split is at most {} here: each slice needs a tile of K, and there are at most {}", most,
                        kMaxSplit);
@@ -42,6 +45,9 @@ std::optional<std::string> why_partition_illegal(const Variant& variant) {
   if (config.extra(kThroughKnob.name) != 0 && problem.activation != Activation::none) {
     return "activated outputs are not written through; use through=0";
   }
+  if (problem.activation != Activation::none &&
+      config.tile_n > 4 * config.waves() * target.wave_size * (is_gated(problem.activation) ? 2 : 1))
+    return "a thread activates four outputs of a row at most; use more waves";
   if (is_grouped(problem) && (config.split_k != 1 || config.extra(kXcdKnob.name) != 0)) {
     return "the tiles of a grouped product are listed on the device; use split=1 and xcd=0";
   }
@@ -62,14 +68,14 @@ std::optional<std::string> why_too_large(const Variant& variant, const Partition
   }
   // A SIMD's 512 registers are shared by its waves, and at most 256 of a wave's can hold anything but sums.
   // The compiler moves all sums into those at once when a tile is done.
-  constexpr int kPerKind = 256;
   constexpr int kMaxSums = 192;
   const int sums = partition.sum_registers();
   if (sums > kMaxSums)
     return fmt::format("it would spill: a lane holds {} sums, and at most {} fit; use more waves", sums, kMaxSums);
   const int needed = registers_of(variant, partition, pipeline);
-  const int share = 2 * kPerKind / static_cast<int>(ceil_div(partition.waves, kSimds)) / 8 * 8;
-  if (const int available = std::min(share, kPerKind + sums); needed > available) {
+  const int share =
+      2 * kRegistersPerKind / static_cast<int>(ceil_div(pipeline.teams * partition.waves, kSimds)) / 8 * 8;
+  if (const int available = std::min(share, kRegistersPerKind + sums); needed > available) {
     return fmt::format("it would spill: a lane needs about {} registers, and has {}", needed, available);
   }
   constexpr int kMaxInstructions = 5000;
@@ -183,7 +189,8 @@ std::vector<Config> CdnaFamily::propose(const Problem& problem, const Target& ta
 
 double CdnaFamily::cost_us(const Variant& variant) const {
   const Partition partition(variant);
-  return rough_us(variant, partition, pipeline(variant, partition));
+  const bool in_rounds = is_grouped(variant.problem) || turns_of(variant.config) != 0;
+  return (in_rounds ? rounds_us : dense_us)(variant, partition, pipeline(variant, partition));
 }
 
 Program CdnaFamily::program(const Variant& variant) const {
@@ -195,7 +202,8 @@ Program CdnaFamily::program(const Variant& variant) const {
                              .groups = {.per_row_tile = config.tile_m / kFragmentRows * prepare_groups(problem)}});
     program.bytes_of(Region::prepared).per_row_tile = prepared_tile_bytes(variant);
   }
-  program.steps.push_back(product_step(config, config.waves() * target.wave_size));
+  const int teams = pipeline(variant, Partition(variant)).teams;
+  program.steps.push_back(product_step(config, teams * config.waves() * target.wave_size));
   if (config.split_k > 1) split_through_workspace(config, program);
   return program;
 }
@@ -208,11 +216,14 @@ Schedule CdnaFamily::schedule(const Variant& variant) const {
 
 void CdnaFamily::emit(const Variant& variant, SourceBuilder& source) const {
   const Partition partition(variant);
-  source.constant("kFragmentsM", partition.a.fragments)
+  const bool fits_twice = registers_of(variant, partition, pipeline(variant, partition)) <= kRegistersPerKind;
+  source.constant("kLeastWaves", fits_twice ? 2 : 1)
+      .constant("kFragmentsM", partition.a.fragments)
       .constant("kFragmentsN", partition.b.fragments)
       .constant("kWaveSteps", partition.steps)
       .constant("kRounds", partition.rounds)
       .constant("kRagged", partition.ragged)
+      .constant("kTurns", turns_of(variant.config))
       .constant("kShares", shares(variant.config))
       .constant("kWritesThrough", variant.config.extra(kThroughKnob.name) != 0)
       .constant("kPassFragments", pass_fragments(partition))

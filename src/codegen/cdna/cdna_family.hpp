@@ -27,6 +27,7 @@ struct Pipeline {
   bool into_registers = false;
   bool drains = false;  // once per round, nothing is in flight
   double rounds_in_flight = 0;
+  int teams = 1;  // of the config's waves
 };
 
 class CdnaFamily : public Family {
@@ -37,7 +38,7 @@ class CdnaFamily : public Family {
   [[nodiscard]] std::vector<Config> propose(const Problem& problem, const Target& target) const final;
   [[nodiscard]] double cost_us(const Variant& variant) const final;
   [[nodiscard]] Program program(const Variant& variant) const final;
-  [[nodiscard]] Schedule schedule(const Variant& variant) const final;
+  [[nodiscard]] Schedule schedule(const Variant& variant) const override;
   void emit(const Variant& variant, SourceBuilder& source) const final;
 
  private:
@@ -53,5 +54,7 @@ class CdnaFamily : public Family {
 
 const Family& direct_family();
 const Family& tiled_family();
+const Family& sweep_family();
+const Family& slot_family();
 
 }  // namespace fp4jit::cdna

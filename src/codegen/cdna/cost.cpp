@@ -4,24 +4,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/problem.hpp"
+#include "codegen/cdna/rates.hpp"
 
 namespace fp4jit::cdna {
 namespace {
-
-// Cycles and bytes per cycle, rounded from the simulator's timing model.
-constexpr double kCyclesPerUs = 2400;
-constexpr double kLaunch = 4000;
-constexpr double kLatency = 1018;
-constexpr double kQueue = 286;            // a request's wait when the memory is half busy
-constexpr double kBytesInFlight = 28700;  // the most that one compute unit sustains
-constexpr double kMemoryRate = 3300;      // at its peak; with the queue, a long stream gets about 2800
-constexpr double kFabricRate = 8192;      // into the L2 caches
-constexpr double kWriteRate = 2540;
-constexpr double kL1Bytes = 32 * 1024;
-constexpr double kPerInstruction = 4;
-constexpr double kPerMfma = 16;
-constexpr double kClockDroop = 0.52;  // with every matrix unit busy
 
 // Chosen so that the cost ranks variants as the simulator does. These are cycles.
 constexpr double kStart = 560;  // up to the first load, and for the last store
@@ -43,14 +29,6 @@ constexpr double kSpareDepth = 0.12;    // of what is in flight, lost while a wa
 constexpr double kDrained = 0.76;       // of a latency, where nothing is in flight
 constexpr double kUnhidden = 0.07;      // of the time that the faster resource needs
 constexpr double kRefilledEnds = 0.44;  // of starts and ends, where other workgroups' loops could cover them
-
-double real(std::int64_t value) { return static_cast<double>(value); }
-
-// Of a tile, without those that it only repeats.
-double rows_in_tile(const Variant& variant) {
-  if (is_grouped(variant.problem)) return expected_rows(variant.problem) / real(variant.tiles_m());
-  return real(std::min<std::int64_t>(variant.problem.m, variant.config.tile_m));
-}
 
 // The bytes of one round of one workgroup, as its compute unit fetches them.
 struct Traffic {
@@ -85,8 +63,7 @@ Traffic traffic_of(const Variant& variant, const Partition& partition, const Pip
 Traffic fetches_of(const Variant& variant) {
   constexpr double kXcds = 8;
   const double per_slice = kXcds / std::gcd(variant.config.split_k, 8);
-  const double rows = is_grouped(variant.problem) ? real(variant.tiles_m()) / expected_matrices(variant.problem)
-                                                  : real(variant.tiles_m());
+  const double rows = real(variant.tiles_m());
   const double columns = real(variant.tiles_n());
   if (variant.config.extra(kXcdKnob.name) != 0) {
     const double bands = std::ceil(rows / 4);
@@ -108,12 +85,6 @@ double memory_cycles(const Variant& variant, const Partition& partition) {
       real(round_up(variant.workgroups(), variant.target.compute_units)) / real(variant.workgroups());
   return std::max((a + b) / kMemoryRate, ((a * fetches.a) + (b * fetches.b)) / kFabricRate) *
          (variant.workgroups() > variant.target.compute_units ? std::sqrt(padding) : 1);
-}
-
-// Loads wait the longer, the closer they come to the memory's peak rate.
-double queued(double by_latency, double by_rate) {
-  const double apart = (by_latency - by_rate) / 2;
-  return ((by_latency + by_rate) / 2) + std::sqrt((apart * apart) + (kQueue / kLatency * by_latency * by_rate));
 }
 
 // What share=1 does ahead of the loop, for one workgroup.
@@ -154,7 +125,13 @@ int registers_of(const Variant& variant, const Partition& partition, const Pipel
          kIndicesAndTemporaries;
 }
 
-double rough_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline) {
+double prepare_cycles(const Variant& variant) {
+  const Problem& problem = variant.problem;
+  return variant.config.separate ? kLaunch + kPrepare + (real(problem.l * problem.m * problem.k) * 2.5 / kWriteRate)
+                                 : 0;
+}
+
+double dense_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline) {
   const auto& [problem, config, target] = variant;
   const double groups = real(ceil_div(variant.workgroups(), target.compute_units));  // per compute unit
   const std::int64_t by_registers = 512 / registers_of(variant, partition, pipeline) * kSimds / partition.waves;
@@ -202,12 +179,7 @@ double rough_us(const Variant& variant, const Partition& partition, const Pipeli
 
   const double code = kPerColdInstruction *
                       ((pipeline.unrolled_rounds * partition.steps * (2 * mfmas + others)) + sharing.instructions);
-  const double prepare =
-      config.separate ? kLaunch + kPrepare + (real(problem.l * problem.m * problem.k) * 2.5 / kWriteRate) : 0;
-  // Nothing is known of the hints' worth, so plain variants go first.
-  double doubt = 1 + (0.002 * config.extra(kXcdKnob.name));
-  for (const ExtraKnob& knob : kHintKnobs) doubt += 0.04 * config.extra(knob.name);
-  return (prepare + kLaunch + running + code) * doubt / kCyclesPerUs;
+  return (prepare_cycles(variant) + kLaunch + running + code) * doubt_of(config) / kCyclesPerUs;
 }
 
 }  // namespace fp4jit::cdna

@@ -8,6 +8,13 @@ namespace fp4jit::cdna {
 // Per lane, sums included. It errs on the high side, so that no legal variant spills.
 int registers_of(const Variant& variant, const Partition& partition, const Pipeline& pipeline);
 
-double rough_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline);
+// The launch of quant=separate, if there is one.
+double prepare_cycles(const Variant& variant);
+
+// For `direct` and `tiled` without a grouping.
+double dense_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline);
+
+// For the rest, in rounds_cost.cpp.
+double rounds_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline);
 
 }  // namespace fp4jit::cdna

@@ -3,18 +3,13 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "codegen/cdna/cdna_family.hpp"
+#include "codegen/cdna/register_pipeline.hpp"
 #include "core/problem.hpp"
 
 namespace fp4jit::cdna {
 namespace {
 
 constexpr std::array kKnobs{kXcdKnob, kStreamKnob, kThroughKnob, kInterleaveKnob, kShareKnob};
-
-// The loop takes `stages` rounds at a time, for as long as it requests no last round.
-int looped_rounds(const Partition& partition, int stages) {
-  return std::max(partition.rounds - 1 - stages, 0) / stages * stages;
-}
 
 // The LDS for A's 16-bit rows, and for their codes, as kernels_templates/cdna/shared_activations.hip lays them out.
 std::int64_t given_bytes(const Variant& variant, const Partition& partition) {
@@ -79,10 +74,7 @@ class Direct final : public CdnaFamily {
  private:
   [[nodiscard]] std::optional<std::string> why_pipeline_illegal(const Variant& variant,
                                                                 const Partition& partition) const override {
-    if (variant.config.waves_m != 1) return "waves along M would load the same weights; use 1, or the family tiled";
-    if (variant.config.stages > partition.rounds) {
-      return fmt::format("a slice of K has {} tiles, too few for {} stages", partition.rounds, variant.config.stages);
-    }
+    if (auto why = why_register_pipeline_illegal(variant.config, partition)) return why;
     if (variant.config.extra(kInterleaveKnob.name) != 0 &&
         (variant.config.stages == partition.rounds || partition.slots() * partition.steps == 1)) {
       return "no load has a place between this variant's MFMAs; use interleave=0";
@@ -93,12 +85,8 @@ class Direct final : public CdnaFamily {
   [[nodiscard]] Pipeline pipeline(const Variant& variant, const Partition& partition) const override {
     const int stages = variant.config.stages;
     const int slabs = partition.a.slab_registers() + partition.b.slab_registers();
-    // Legality must not depend on the run-time N of a swapped product, which has one row of FP4 activations.
-    const bool may_be_swapped =
-        variant.problem.m == 1 && variant.problem.a_dtype == DType::fp4 && !is_grouped(variant.problem);
-    const bool whole_fragments = !may_be_swapped && variant.problem.n % kFragmentRows == 0;
+    const bool whole_fragments = !may_be_swapped(variant.problem) && variant.problem.n % kFragmentRows == 0;
     const int addresses = 6 * (partition.a.fragments + (whole_fragments ? 1 : partition.b.fragments));
-    const int looped = looped_rounds(partition, stages);
     const int held = stages * partition.steps;
     // Shared rows are quantised ahead of the loop, which reads them a step at a time.
     const int of_a = shares(variant.config)
@@ -108,19 +96,17 @@ class Direct final : public CdnaFamily {
     return {.registers = of_a + (held * partition.b.slab_registers()) + addresses,
             .lds_bytes =
                 shared_bytes(variant, partition) + std::max(given_bytes(variant, partition), finish_bytes(partition)),
-            .unrolled_rounds = partition.rounds - looped + std::min(looped, stages),
+            .unrolled_rounds = unrolled_rounds(partition, stages),
             .instructions_per_step = slabs * 2 / 3,
             .into_registers = true,
             .drains = stages == 1 && partition.waves <= kSimds,
-            .rounds_in_flight = stages == partition.rounds ? stages : stages - 0.5};
+            .rounds_in_flight = rounds_in_flight(partition, stages)};
   }
 
   void emit_pipeline(const Variant& variant, const Partition& partition, SourceBuilder& source) const override {
-    source.constant("kStreamWeights", variant.config.extra(kStreamKnob.name) != 0)
-        .constant("kInterleaves", variant.config.extra(kInterleaveKnob.name) != 0)
-        .constant("kGivenBytes", static_cast<int>(given_bytes(variant, partition)))
+    emit_register_pipeline(variant.config, partition, source);
+    source.constant("kGivenBytes", static_cast<int>(given_bytes(variant, partition)))
         .constant("kSharedBytes", static_cast<int>(shared_bytes(variant, partition)))
-        .constant("kLoopedRounds", looped_rounds(partition, variant.config.stages))
         .include("cdna/direct.hip");
   }
 

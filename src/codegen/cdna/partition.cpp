@@ -14,6 +14,10 @@ std::int64_t fragment_sum_bytes(const Partition& partition) {
 
 bool is_quantised_ahead(const Config& config) { return config.separate || shares(config); }
 
+int fragments_of_a(const Config& config) {
+  return turns_of(config) != 0 ? 1 : std::max(config.tile_m / config.waves_m / kFragmentRows, 1);
+}
+
 }  // namespace
 
 Partition::Partition(const Variant& variant)
@@ -23,16 +27,21 @@ Partition::Partition(const Variant& variant)
         .scale_layout = is_quantised_ahead(variant.config) ? Layout::aiter : variant.problem.a_scale_layout,
         .scales_per_chunk = 32 / block_size(a_format_of(variant.problem.op)),
         .rows = variant.config.tile_m,
-        .fragments = std::max(variant.config.tile_m / variant.config.waves_m / kFragmentRows, 1)},
+        .fragments = fragments_of_a(variant.config)},
       b{.scale_layout = variant.problem.b_scale_layout,
         .scales_per_chunk = 32 / block_size(format_of(variant.problem.op)),
         .rows = variant.config.tile_n,
-        .fragments = variant.config.tile_n / variant.config.waves_n / kFragmentRows},
+        .fragments = columns_of_turn(variant.config) / variant.config.waves_n / kFragmentRows},
       steps(variant.config.tile_k / variant.config.waves_k / kStepK),
       rounds(
           static_cast<int>(ceil_div(variant.problem.k, std::int64_t{variant.config.tile_k} * variant.config.split_k))),
       waves(variant.config.waves()),
-      ragged(variant.problem.k % (std::int64_t{variant.config.tile_k} * variant.config.split_k) != 0) {}
+      ragged(variant.problem.k % (std::int64_t{variant.config.tile_k} * variant.config.split_k) != 0),
+      whole_sums(variant.config.waves_k == 1 && variant.config.split_k == 1) {}
+
+bool may_be_swapped(const Problem& problem) {
+  return problem.m == 1 && problem.a_dtype == DType::fp4 && !is_grouped(problem);
+}
 
 bool breaks_scale_tiles(const Problem& problem) {
   if (problem.b_scale_layout != Layout::aiter) return false;
@@ -67,8 +76,9 @@ Conversion conversion_of(const Variant& variant, const Partition& partition) {
 }
 
 int pass_fragments(const Partition& partition) {
-  constexpr std::int64_t kOnePassBytes = std::int64_t{128} * 1024;
-  return fragment_sum_bytes(partition) * partition.a.fragments <= kOnePassBytes ? partition.a.fragments : 1;
+  // A small workgroup with nothing to add gains more from neighbours on its compute unit than from a single pass.
+  const std::int64_t most = std::int64_t{partition.whole_sums && partition.waves <= kSimds ? 32 : 128} * 1024;
+  return fragment_sum_bytes(partition) * partition.a.fragments <= most ? partition.a.fragments : 1;
 }
 
 std::int64_t finish_bytes(const Partition& partition) {

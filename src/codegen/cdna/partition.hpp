@@ -1,6 +1,7 @@
 // The sizes that follow from a variant, which kernels_templates/cdna/partition.hip takes, and what they cost.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "codegen/family.hpp"
@@ -14,6 +15,11 @@ inline constexpr int kSimds = 4;
 inline constexpr ExtraKnob kShareKnob{"share", 1};
 inline bool shares(const Config& config) { return config.extra(kShareKnob.name) != 0; }
 
+// In the family sweep: how many groups of fragments of weights each wave takes, one after the other.
+inline constexpr ExtraKnob kTurnsKnob{"turns", 64};
+inline int turns_of(const Config& config) { return config.extra(kTurnsKnob.name); }
+inline int columns_of_turn(const Config& config) { return config.tile_n / std::max(turns_of(config), 1); }
+
 // One operand as a kernel's loop loads it.
 struct Side {
   bool packed = true;
@@ -22,7 +28,7 @@ struct Side {
   Layout scale_layout = Layout::plain;
   int scales_per_chunk = 1;
   int rows = 0;       // per tile
-  int fragments = 0;  // per wave
+  int fragments = 0;  // that a wave has at a time
 
   [[nodiscard]] int pieces_per_chunk() const { return packed ? 1 : fp8 ? 2 : 4; }
   [[nodiscard]] int slab_registers() const {
@@ -43,11 +49,15 @@ struct Partition {
   int steps;   // per wave and round
   int rounds;  // per slice of K
   int waves;
-  bool ragged;  // the last round reaches beyond K
+  bool ragged;      // the last round reaches beyond K
+  bool whole_sums;  // a wave has all of K
 
   [[nodiscard]] int slots() const { return a.fragments * b.fragments; }
   [[nodiscard]] int sum_registers() const { return 4 * slots(); }
 };
+
+// Legality must not depend on the run-time N of a swapped product, which has one row of FP4 activations.
+bool may_be_swapped(const Problem& problem);
 
 // Whether 32 neighbouring columns of a tile can lie in two tiles of the aiter scale layout.
 bool breaks_scale_tiles(const Problem& problem);

@@ -1,10 +1,11 @@
 // The rules of kernels_templates/cdna/tiled.hip.
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <set>
 
 #include "base/error.hpp"
 #include "codegen/cdna/cdna_family.hpp"
+#include "codegen/cdna/images.hpp"
 #include "core/problem.hpp"
 
 namespace fp4jit::cdna {
@@ -13,43 +14,27 @@ namespace {
 constexpr ExtraKnob kStaggerKnob{"stagger", 1};
 constexpr std::array kKnobs{kXcdKnob, kStaggerKnob, kThroughKnob};
 constexpr int kStaggeredFragments = 3;  // of A, that a wave holds at once
-constexpr int kUnitRows = 32;           // of the aiter scale layout
 
 bool is_staggered(const Config& config) { return config.extra(kStaggerKnob.name) != 0; }
 
-// One round's copies into LDS, as kernels_templates/cdna/images.hip lays them out.
-struct Stage {
-  int copies = 0;  // per wave
-  std::int64_t bytes = 0;
-};
-
 Stage stage_of(const Variant& variant, const Partition& partition) {
-  const std::int64_t threads = std::int64_t{partition.waves} * variant.target.wave_size;
-  Stage stage;
-  const auto add = [&](std::int64_t cells, int cell_bytes) {
-    stage.copies += static_cast<int>(ceil_div(cells, threads));
-    stage.bytes += round_up(cells, threads) * cell_bytes;
-  };
-  const std::int64_t chunks = variant.config.tile_k / 32;
-  for (const Side& side : {partition.a, partition.b}) {
-    add(side.rows * chunks * side.pieces_per_chunk(), 16);
-    if (!side.packed && !side.fp8_scales) continue;
-    const std::int64_t columns = chunks * side.scales_per_chunk;
-    const bool whole_words = variant.problem.k / 32 * side.scales_per_chunk % 4 == 0;
-    if (side.scale_layout == Layout::aiter) {
-      add(side.rows * round_up(columns, 8) / 4, 4);
-    } else {
-      add(side.rows * (whole_words || side.scale_layout == Layout::blocked ? columns / 4 : chunks), 4);
-    }
-  }
-  return stage;
+  return cdna::stage_of(variant, {partition.a, partition.b});
 }
 
-// A tile has rows from all over a matrix where it joins the halves of the weights, or gathers the scales of A.
-bool reaches_too_far(const Problem& problem) {
-  constexpr std::int64_t kReach = std::int64_t{1} << 32;
-  if (is_gated(problem.activation) && problem.n * problem.k / 2 >= kReach) return true;
-  return problem.grouping == Grouping::moe_up && problem.m * problem.topk * problem.k / 32 >= kReach;
+// For a grouped product, also those that hold most experts' rows in one to three tiles.
+std::set<int> tile_heights(const Problem& problem) {
+  constexpr int kTallest = 320;
+  const std::int64_t rows = rows_of_one_matrix(problem);
+  std::set<int> heights{16, 32};
+  for (const int height : {64, 128, 192, 256}) {
+    if (height < 2 * rows) heights.insert(height);
+  }
+  for (int tiles = 1; is_grouped(problem) && tiles <= 3; ++tiles) {
+    const std::int64_t height = ceil_div(rows, tiles);
+    if (height > kTallest || (tiles > 1 && height < 64)) continue;
+    for (const int unit : {16, 32}) heights.insert(static_cast<int>(round_up(height, unit)));
+  }
+  return heights;
 }
 
 class Tiled final : public CdnaFamily {
@@ -65,17 +50,7 @@ class Tiled final : public CdnaFamily {
   [[nodiscard]] std::optional<std::string> why_pipeline_illegal(const Variant& variant,
                                                                 const Partition& partition) const override {
     const Config& config = variant.config;
-    if (variant.problem.k % 32 != 0) return "its 16-byte copies need K to be a multiple of 32; use the family direct";
-    if (config.tile_m < kFragmentRows)
-      return fmt::format("a tile of fewer than {} rows needs the family direct", kFragmentRows);
-    if (breaks_scale_tiles(variant.problem)) return "these aiter scales are not in whole tiles; use the family direct";
-    if (reaches_too_far(variant.problem)) return "its copies reach 2^32 bytes at most; use the family direct";
-    if (!std::has_single_bit(static_cast<unsigned>(config.tile_k))) return "the tile's K must be a power of two";
-    for (const Side& side : {partition.a, partition.b}) {
-      if (side.packed && side.scale_layout == Layout::aiter && side.rows % kUnitRows != 0) {
-        return fmt::format("aiter scales are copied {} rows at a time, and the tile has {}", kUnitRows, side.rows);
-      }
-    }
+    if (auto why = why_copies_illegal(variant, {partition.a, partition.b})) return why;
     if (const int most = std::max(partition.rounds, 2); config.stages < 2 || config.stages > most) {
       return fmt::format("stages must be from 2 to {} for this slice of K", most);
     }
@@ -118,10 +93,9 @@ class Tiled final : public CdnaFamily {
     constexpr std::array<std::array<int, 3>, 10> kWaves{
         {{2, 2, 1}, {1, 4, 1}, {4, 1, 1}, {2, 4, 1}, {4, 2, 1}, {1, 8, 1}, {2, 2, 2}, {2, 1, 2}, {1, 1, 4}, {1, 2, 4}}};
     std::vector<Config> configs;
-    for (const int tile_m : {16, 32, 64, 128, 192, 256}) {
-      if (tile_m > kUnitRows && tile_m >= 2 * rows_of_one_matrix(problem)) break;
-      for (const int tile_n : {32, 64, 96, 128, 192, 256}) {
-        if (tile_n > kUnitRows && tile_n >= 2 * problem.n) break;
+    for (const int tile_m : tile_heights(problem)) {
+      for (const int tile_n : {32, 64, 96, 128, 192, 256, 384, 512}) {
+        if ((tile_n > 32 && tile_n >= 2 * problem.n) || (tile_n > 256 && !is_grouped(problem))) break;
         for (const auto& [waves_m, waves_n, waves_k] : kWaves) {
           for (const int steps : {1, 2}) {
             configs.push_back({.family = std::string(name()),

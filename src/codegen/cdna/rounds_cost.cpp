@@ -1,0 +1,238 @@
+// The cost of a grid that fills the chip round after round with workgroups that are short, or whose number varies.
+#include <algorithm>
+#include <cmath>
+
+#include "codegen/cdna/cost.hpp"
+#include "codegen/cdna/rates.hpp"
+#include "core/experts.hpp"
+
+namespace fp4jit::cdna {
+namespace {
+
+// Fitted to the simulator's estimates. These are cycles.
+constexpr double kStart = 1500;
+constexpr double kStartPerWave = 50;
+constexpr double kGathering = 1000;
+constexpr double kPerRound = 270;
+constexpr double kPerStoredSlot = 30;
+constexpr double kPerExchangedSlot = 8;
+constexpr double kPerActivatedSlot = 60;
+constexpr double kPerRequantisedSlot = 40;
+constexpr double kPerPass = 270;
+constexpr double kActivating = 800;
+constexpr double kJoining = 800;
+constexpr double kPerConvertedChunk = 600;
+constexpr double kPerColdInstruction = 4.5;
+constexpr double kColdCode = 500;
+constexpr double kPerIdleWorkgroup = 2000;
+// And these are factors.
+constexpr double kIssuedAlone = 0.47;
+constexpr double kSpareDepth = 0.12;
+constexpr double kDrained = 0.76;
+constexpr double kUnhidden = 0.1;
+constexpr double kUnevenRate = 1.05;
+constexpr double kOutOfStep = 3;
+constexpr double kHalfLines = 2;
+constexpr double kHalfLinesInRegisters = 1.5;
+constexpr double kScaleLines = 0.5;
+constexpr double kScaleLinesInRegisters = 0.2;
+constexpr double kRowsOfEachWave = 0.3;
+constexpr double kRegisterShare = 0.95;
+constexpr double kSweptLatency = 1.5;
+
+// Launches around a layer's products, beside their traffic.
+constexpr double kSummingUs = 4.3;
+constexpr double kConvertingUs = 3.8;
+
+// What one workgroup does.
+struct Work {
+  double loaded;  // bytes that its compute unit fetches
+  double read;    // those of them that come from memory
+  double written;
+  double in_flight;  // bytes that its pipeline keeps under way
+  double mfmas;      // per wave
+  double others;     // vector instructions per wave, in its loop
+  double issued;     // all instructions but MFMAs
+  double waiting;    // cycles in its loop
+  double ending;     // cycles of each SIMD outside its loop
+  double latency;    // cycles outside its loop in which it uses nothing
+};
+
+class RoundsModel {
+ public:
+  RoundsModel(const Variant& variant, const Partition& partition, const Pipeline& pipeline)
+      : variant_(variant),
+        partition_(partition),
+        pipeline_(pipeline),
+        conversion_(conversion_of(variant, partition)),
+        waves_(pipeline.teams * partition.waves),
+        holds_row_(variant.config.family == "slot"),
+        workgroups_(real(variant.workgroups()) / pipeline.teams),
+        work_(turns_of(variant.config) != 0 ? sweep_work() : tile_work()) {}
+
+  [[nodiscard]] double us() const {
+    const double instructions = pipeline_.unrolled_rounds * partition_.steps *
+                                ((2 * mfmas_of_step()) + conversion_.instructions + pipeline_.instructions_per_step);
+    const double code = kColdCode + (kPerColdInstruction * instructions);
+    return (prepare_cycles(variant_) + kLaunch + code + grid_cycles()) / kCyclesPerUs;
+  }
+
+ private:
+  [[nodiscard]] double mfmas_of_step() const { return partition_.slots() * conversion_.mfmas_per_slot; }
+  [[nodiscard]] double columns() const { return real(variant_.problem.n) / real(variant_.tiles_n()); }
+
+  // What loading and storing costs any family.
+  [[nodiscard]] Work traffic(double loaded_rows) const {
+    const auto& [problem, config, target] = variant_;
+    const double weights = columns() * real(problem.k) * partition_.b.bytes_per_value();
+    const double rows = rows_in_tile(variant_);
+    const bool in_order = is_grouped(problem) && !skips_sorting(problem, problem.m) && pipeline_.teams == 1;
+    const double shared_by =
+        is_routed(problem) && !in_order ? 1 : real(variant_.tiles_m() * problem.l) / expected_matrices(problem);
+    const double own_rows = rows * real(problem.k) * partition_.a.bytes_per_value();
+    const double given_rows = problem.grouping == Grouping::moe_up ? own_rows / real(problem.topk) : own_rows;
+    const bool halves = problem.b_layout == Layout::plain && config.tile_k == kStepK && turns_of(config) == 0;
+    return {.loaded = pipeline_.teams * ((weights * (halves ? half_lines() : 1)) + loaded_rows),
+            .read = pipeline_.teams * ((weights / shared_by) + (given_rows / real(variant_.tiles_n()))),
+            .written = pipeline_.teams * rows * real(bytes_of(problem.out_dtype, output_columns(problem))) /
+                       real(variant_.tiles_n()),
+            .latency = kStart + (kStartPerWave * waves_) + (is_grouped(problem) ? kLatency : 0) +
+                       (in_order && problem.grouping == Grouping::moe_up ? kGathering : 0)};
+  }
+
+  // Half a cache line per row is fetched whole, and its other half may be gone by the next round.
+  [[nodiscard]] double half_lines() const { return pipeline_.into_registers ? kHalfLinesInRegisters : kHalfLines; }
+
+  [[nodiscard]] double loaded_rows() const {
+    const auto& [problem, config, target] = variant_;
+    const Side& a = partition_.a;
+    const double rows = rows_in_tile(variant_);
+    const double values = rows * real(problem.k) * a.bytes_per_value();
+    if (holds_row_)
+      return problem.grouping == Grouping::moe_up || has_row_factors(problem) ? 2 * real(problem.k) : values;
+    // Each row's scales are in a line of their own, which seldom outlasts a round.
+    const double share = pipeline_.into_registers ? kScaleLinesInRegisters : kScaleLines;
+    const double scales = a.packed || a.fp8_scales ? rows * 128 * share * partition_.rounds : 0;
+    const double fetches = pipeline_.into_registers ? 1 + (kRowsOfEachWave * (config.waves_n - 1)) : 1;
+    return fetches * ((values * (a.packed && config.tile_k == kStepK ? half_lines() : 1)) + scales);
+  }
+
+  [[nodiscard]] Work tile_work() const {
+    const auto& [problem, config, target] = variant_;
+    Work work = traffic(loaded_rows());
+    const double steps = partition_.rounds * partition_.steps;
+    work.in_flight = pipeline_.rounds_in_flight * work.loaded / partition_.rounds;
+    work.mfmas = steps * mfmas_of_step();
+    work.others = steps * conversion_.instructions;
+    work.issued = work.others + (steps * pipeline_.instructions_per_step);
+    work.waiting = pipeline_.into_registers ? 0 : kPerRound * partition_.rounds;
+    if (pipeline_.drains) work.waiting += (partition_.rounds - 1) * kLatency * kDrained;
+
+    const bool activates = problem.activation != Activation::none;
+    const double slots = real(partition_.slots()) * partition_.waves / kSimds;
+    const double real_slots = rows_in_tile(variant_) * config.tile_n / (kFragmentRows * kFragmentRows * kSimds);
+    work.ending = activates
+                      ? real_slots * (kPerActivatedSlot + (is_unscaled(problem.out_dtype) ? 0 : kPerRequantisedSlot))
+                      : kPerStoredSlot * slots / config.waves_k;
+    if (activates || !partition_.whole_sums) {
+      work.ending += kPerExchangedSlot * slots;
+      work.latency += (activates ? kActivating : 0) + (kPerPass * partition_.a.fragments / pass_fragments(partition_));
+    }
+    if (holds_row_) {
+      const double chunks = real(ceil_div(problem.k / 32, partition_.waves * target.wave_size));
+      const double converting = has_row_factors(problem) ? 1 : problem.grouping == Grouping::moe_up ? 0.4 : 0.1;
+      work.ending += kPerConvertedChunk * converting * chunks * waves_ / kSimds;
+      work.latency += problem.grouping == Grouping::moe_down ? kJoining : 0;
+    }
+    return work;
+  }
+
+  [[nodiscard]] Work sweep_work() const {
+    const auto& [problem, config, target] = variant_;
+    const double rows = rows_in_tile(variant_);
+    Work work = traffic(rows * real(problem.k) * partition_.a.bytes_per_value());
+    const double turns = columns() / columns_of_turn(config);
+    const double passes = turns * std::min((rows / kFragmentRows) + 0.5, real(config.tile_m / kFragmentRows));
+    const auto steps = real(ceil_div(problem.k, kStepK));
+    const bool converts_a = a_encoding_of(problem) != AEncoding::wide || problem.a_dtype == DType::fp16;
+    work.in_flight = work.loaded / std::max(turns, 1.0) / kSweptLatency;
+    work.mfmas = std::max(passes, 1.0) * steps * mfmas_of_step();
+    work.others = (steps * conversion_.instructions * (converts_a ? passes : turns)) +
+                  (std::max(passes, 1.0) * partition_.b.fragments * kPerStoredSlot / kPerInstruction);
+    work.issued = 2 * work.others;
+    return work;
+  }
+
+  // Of a workgroup, while so many run. Once places are refilled, one's start and end overlap the others' loops.
+  [[nodiscard]] double life(double running, bool refilled) const {
+    const auto looping = [&](double resident, double all) {
+      const double waves_per_simd = std::ceil(resident * waves_ / kSimds);
+      const double alone = (kPerMfma * work_.mfmas) + (kPerInstruction * kIssuedAlone * work_.issued);
+      const double shared =
+          std::max(kPerMfma * work_.mfmas, kPerInstruction * (work_.mfmas + work_.others + (work_.issued / 8)));
+      const double compute = std::max(alone + work_.waiting, waves_per_simd * shared);
+      const double shortage = kBytesInFlight / (resident * work_.in_flight);
+      const double in_flight = kBytesInFlight / (std::max(shortage, 1.0) + (kSpareDepth * shortage));
+      const double memory =
+          std::max(work_.read / kMemoryRate, work_.loaded / kFabricRate / 2) + (work_.written / kWriteRate);
+      const double fetch = queued(resident * work_.loaded / in_flight * kLatency, kUnevenRate * all * memory);
+      return std::max(compute, fetch) + (kUnhidden * std::min(compute, fetch)) + (resident * work_.ending);
+    };
+    const double resident = std::ceil(running / variant_.target.compute_units);
+    const double together = looping(resident, running);
+    double cycles = work_.latency + together;
+    if (refilled && resident > 1) {
+      const double alone = work_.latency + looping(1, running / resident);
+      cycles = std::min(cycles, std::pow(std::pow(alone, kOutOfStep) + std::pow(together, kOutOfStep), 1 / kOutOfStep));
+    }
+    const double busy = running * waves_ * work_.mfmas * kPerMfma / (variant_.target.compute_units * kSimds) / cycles;
+    return cycles * (1 + (kClockDroop * busy * busy));
+  }
+
+  [[nodiscard]] double grid_cycles() const {
+    const auto& [problem, config, target] = variant_;
+    const int registers = registers_of(variant_, partition_, pipeline_);
+    const double by_registers =
+        std::floor(std::min(std::floor(512 / (kRegisterShare * registers)), 8.0) * kSimds / waves_);
+    const auto by_lds = real(target.shared_bytes / std::max(pipeline_.lds_bytes, finish_bytes(partition_)));
+    const double places = std::max(std::min(by_registers, by_lds), 1.0) * target.compute_units;
+    const auto cycles_of = [&](double workgroups) {
+      const double full = std::ceil(workgroups / places) - 1;
+      return (full > 0 ? full * life(places, true) : 0) + life(workgroups - (full * places), false);
+    };
+    if (!is_grouped(problem) || pipeline_.teams > 1) return cycles_of(workgroups_);
+
+    const double apart = row_tile_deviation(problem, config.tile_m) * real(variant_.tiles_n());
+    const double mean =
+        (cycles_of(std::max(workgroups_ - apart, 1.0)) + cycles_of(workgroups_) + cycles_of(workgroups_ + apart)) / 3;
+    const double idle = real(most_row_tiles(problem, problem.m, config.tile_m) * variant_.tiles_n()) - workgroups_;
+    return mean + (std::max(idle, 0.0) / places * kPerIdleWorkgroup);
+  }
+
+  const Variant& variant_;
+  const Partition& partition_;
+  const Pipeline& pipeline_;
+  Conversion conversion_;
+  double waves_;
+  bool holds_row_;
+  double workgroups_;
+  Work work_;
+};
+
+// The launches that the family `slot` saves.
+double around_us(const Variant& variant) {
+  const Problem& problem = variant.problem;
+  if (!is_routed(problem) || variant.config.family == "slot") return 0;
+  if (problem.grouping == Grouping::moe_up)
+    return skips_sorting(problem, problem.m) && !is_unscaled(problem.a_dtype) ? kConvertingUs : 0;
+  return kSummingUs + (expected_rows(problem) * real(2 * problem.n) / variant.target.bytes_per_us) +
+         (has_row_factors(problem) ? kConvertingUs - 1.5 : 0);
+}
+
+}  // namespace
+
+double rounds_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline) {
+  return (RoundsModel(variant, partition, pipeline).us() * doubt_of(variant.config)) + around_us(variant);
+}
+
+}  // namespace fp4jit::cdna
