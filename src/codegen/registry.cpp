@@ -46,6 +46,10 @@ std::optional<RowConversion> conversion_for(const Family& family, const Problem&
   return family.converts_rows() ? std::nullopt : row_conversion(problem, target, family.folds_scales());
 }
 
+double conversion_us(const Family& family, const Problem& problem, const Target& target) {
+  return family.converts_rows() ? 0 : conversion_us(problem, target, family.folds_scales());
+}
+
 Program program_of(const Family& family, const Problem& problem, const Config& config, const Target& target) {
   const Problem seen = oriented(problem, target, family);
   const Variant variant{seen, config, target};

@@ -19,6 +19,7 @@ Problem oriented(const Problem& problem, const Target& target, const Family& fam
 
 // What the step ahead of the family's product does to A, if that is more than common/given_rows.hip does.
 std::optional<RowConversion> conversion_for(const Family& family, const Problem& problem, const Target& target);
+double conversion_us(const Family& family, const Problem& problem, const Target& target);
 
 // For a variant that its family accepts.
 Program program_of(const Family& family, const Problem& problem, const Config& config, const Target& target);

@@ -193,8 +193,7 @@ double rank_cost(const Problem& problem, const Config& config, const Target& tar
   const Problem nonempty = at_m(problem, std::max<std::int64_t>(problem.m, 1));
   const Family& family = *find_family(config.family, target);
   const Problem seen = oriented(nonempty, target, family);
-  const double conversion = family.converts_rows() ? 0 : conversion_us(nonempty, target, family.folds_scales());
-  return conversion + family.cost_us({seen, config, target});
+  return conversion_us(family, nonempty, target) + family.cost_us({seen, config, target});
 }
 
 std::vector<Config> candidates(const Problem& problem, const Target& target) {

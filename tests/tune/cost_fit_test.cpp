@@ -2,9 +2,11 @@
 
 #include <fmt/core.h>
 
+#include "codegen/cdna/cdna_family.hpp"
 #include "codegen/nvidia/nvidia_family.hpp"
 #include "codegen/registry.hpp"
 #include "codegen/variants.hpp"
+#include "core/experts.hpp"
 #include "support/test.hpp"
 
 namespace fp4jit {
@@ -39,8 +41,8 @@ TEST_CASE("a fit learns another card's prices, and they hold on other weights") 
   card.widen *= 1.8;
   card.wgmma_tokens *= 1.5;
   const std::vector<Contest> left_out = contests_under(card, 3072);
-  CHECK(judge_prices(left_out, {}).median_error > 0.1);
-  const FitQuality fitted = judge_prices(left_out, fit_prices(contests_under(card, 5120), {}));
+  CHECK(judge_prices(left_out, nvidia::Prices{}).median_error > 0.1);
+  const FitQuality fitted = judge_prices(left_out, fit_prices(contests_under(card, 5120), nvidia::Prices{}));
   CHECK(fitted.median_error < 0.03);
   CHECK(fitted.mean_loss < 1.02);
 }
@@ -55,16 +57,38 @@ TEST_CASE("a fit takes the variants that passed, and reports those that it canno
   CHECK_THAT(notes[0], Contains("retired"));
 }
 
-TEST_CASE("a fit refuses estimates") {
+TEST_CASE("a fit learns gfx950's prices for a layer") {
+  cdna::Prices chip;
+  chip.start *= 3;
+  chip.memory_share *= 1.4;
+  const auto contests_of = [&](std::int64_t intermediate) {
+    std::vector<Contest> contests;
+    for (const std::int64_t tokens : {1, 512}) {
+      const Problem down = products_of({Op::mxfp4, tokens, 4096, intermediate, 64, 4}).down;
+      Contest& contest = contests.emplace_back(Contest{down, target_for("gfx950"), {}});
+      for (const Config& config : candidates(down, contest.target)) {
+        const auto& family = dynamic_cast<const cdna::CdnaFamily&>(*find_family(config.family, contest.target));
+        contest.us[config] = family.priced_us({oriented(down, contest.target, family), config, contest.target}, chip);
+      }
+    }
+    return contests;
+  };
+  CHECK(judge_prices(contests_of(768), cdna::Prices{}).median_error > 0.1);
+  CHECK(judge_prices(contests_of(768), fit_prices(contests_of(512), cdna::Prices{})).median_error < 0.03);
+}
+
+TEST_CASE("a fit refuses a second vendor's times") {
   std::vector<Contest> contests;
-  CHECK_THROWS_WITH(add_trials(trials("gfx950", "estimated"), "t.csv", contests), Contains("measured on NVIDIA"));
+  add_trials(trials("sm_90", "measured"), "t.csv", contests);
+  CHECK_THROWS_WITH(add_trials(trials("gfx950", "estimated"), "u.csv", contests), Contains("one vendor's at a time"));
 }
 
 TEST_CASE("fitted prices replace a header's own, and nothing else in it") {
   std::string header = "struct Prices {";
   for (std::size_t i = 0; i < sizeof(nvidia::Prices) / sizeof(double); ++i) header += "\n  double price = 1;  // why";
-  CHECK(with_prices(header, {.launch = 1234.4}).starts_with("struct Prices {\n  double price = 1234;  // why\n"));
-  CHECK_THROWS_WITH(with_prices("struct Prices {};", {}), Contains("has 0 prices"));
+  CHECK(with_prices(header, nvidia::Prices{.launch = 1234.4})
+            .starts_with("struct Prices {\n  double price = 1234;  // why\n"));
+  CHECK_THROWS_WITH(with_prices("struct Prices {};", nvidia::Prices{}), Contains("has 0 prices"));
 }
 
 }  // namespace

@@ -5,10 +5,12 @@
 #include <bit>
 #include <cmath>
 #include <deque>
+#include <functional>
 #include <regex>
 
 #include "base/error.hpp"
 #include "base/hash.hpp"
+#include "codegen/cdna/cdna_family.hpp"
 #include "codegen/conversion.hpp"
 #include "codegen/nvidia/nvidia_family.hpp"
 #include "codegen/registry.hpp"
@@ -21,7 +23,7 @@
 namespace fp4jit {
 namespace {
 
-using nvidia::Prices;
+template <typename Prices>
 using PriceList = std::array<double, sizeof(Prices) / sizeof(double)>;
 
 constexpr int kIterations = 40;
@@ -34,22 +36,38 @@ constexpr double kPriorWeight = 0.1;
 
 using PriceRange = std::pair<std::size_t, std::size_t>;
 
-// Grouped products and FP8 tensor cores have prices of their own, and no say in the others.
-PriceRange own_prices(const Problem& problem) {
+// On NVIDIA GPUs, grouped products and FP8 tensor cores have prices of their own, and no say in the others.
+PriceRange own_prices(const Contest& contest) {
+  using nvidia::Prices;
   constexpr std::size_t kEach = sizeof(double);
-  if (has_fp8_bound(problem)) return {offsetof(Prices, fp8_widen) / kEach, offsetof(Prices, cluster) / kEach};
-  return {is_grouped(problem) ? offsetof(Prices, listing) / kEach : 0, sizeof(Prices) / kEach};
+  if (contest.target.vendor == Vendor::amd) return {0, sizeof(cdna::Prices) / kEach};
+  if (has_fp8_bound(contest.problem)) return {offsetof(Prices, fp8_widen) / kEach, offsetof(Prices, cluster) / kEach};
+  return {is_grouped(contest.problem) ? offsetof(Prices, listing) / kEach : 0, sizeof(Prices) / kEach};
+}
+
+template <typename Prices>
+std::function<double(const Prices&)> model_of(const Family& family, const Variant& variant) {
+  if constexpr (std::is_same_v<Prices, cdna::Prices>) {
+    return [&own = dynamic_cast<const cdna::CdnaFamily&>(family), variant](const Prices& prices) {
+      return own.priced_us(variant, prices);
+    };
+  } else {
+    return [model = dynamic_cast<const nvidia::NvidiaFamily&>(family).cost_model(variant)](const Prices& prices) {
+      return model.us(prices);
+    };
+  }
 }
 
 // A contest with its variants' models.
+template <typename Prices>
 class Modelled {
  public:
-  explicit Modelled(const Contest& contest) : own_prices_(own_prices(contest.problem)) {
+  explicit Modelled(const Contest& contest) : own_prices_(own_prices(contest)) {
     for (const auto& [config, us] : contest.us) {
-      const auto& family = dynamic_cast<const nvidia::NvidiaFamily&>(*find_family(config.family, contest.target));
+      const Family& family = *find_family(config.family, contest.target);
       const Problem& seen = seen_.try_emplace(&family, oriented(contest.problem, contest.target, family)).first->second;
-      models_.push_back(family.cost_model({seen, config, contest.target}));
-      conversion_us_.push_back(conversion_us(contest.problem, contest.target, family.folds_scales()));
+      models_.push_back(model_of<Prices>(family, {seen, config, contest.target}));
+      conversion_us_.push_back(conversion_us(family, contest.problem, contest.target));
       us_.push_back(us);
     }
     best_us_ = std::ranges::min(us_);
@@ -59,7 +77,7 @@ class Modelled {
   ~Modelled() = default;
 
   // `start`, but for the prices that this contest has a say in.
-  [[nodiscard]] Prices with_own(const std::vector<double>& values, PriceList start) const {
+  [[nodiscard]] Prices with_own(const std::vector<double>& values, PriceList<Prices> start) const {
     for (std::size_t i = own_prices_.first; i < own_prices_.second; ++i) start.at(i) = values[i];
     return std::bit_cast<Prices>(start);
   }
@@ -94,7 +112,7 @@ class Modelled {
 
  private:
   [[nodiscard]] double modelled_us(std::size_t variant, const Prices& prices) const {
-    return conversion_us_[variant] + models_[variant].us(prices);
+    return conversion_us_[variant] + models_[variant](prices);
   }
 
   [[nodiscard]] double weight(std::size_t variant) const {
@@ -104,21 +122,22 @@ class Modelled {
   PriceRange own_prices_;
   std::map<const Family*, Problem> seen_;
   std::vector<double> conversion_us_;
-  std::vector<nvidia::CostModel> models_;
+  std::vector<std::function<double(const Prices&)>> models_;
   std::vector<double> us_;
   double best_us_ = 0;
 };
 
+template <typename Prices>
 Prices prices_of(const std::vector<double>& values) {
-  PriceList list{};
+  PriceList<Prices> list{};
   std::ranges::copy(values, list.begin());
   return std::bit_cast<Prices>(list);
 }
 
 Columns trial_columns() {
   Columns columns = shape_columns();
-  columns.texts = {"arch", "compute_units", "config", "outcome", "source", "memory_gb_per_s"};
-  columns.optional.insert(columns.optional.end(), {"us", "device", "finalist", "winner", "error"});
+  columns.texts = {"arch", "compute_units", "config", "outcome", "memory_gb_per_s"};
+  columns.optional.insert(columns.optional.end(), {"us", "source", "device", "finalist", "winner", "error"});
   return columns;
 }
 
@@ -128,9 +147,9 @@ std::vector<std::string> add_trials(std::string bytes, const std::string& name, 
   std::vector<std::string> illegal;
   std::vector<std::string> notes = read_table(std::move(bytes), name, trial_columns(), [&](const Row& row) {
     Target target = target_for(row.at("arch"));
-    if (target.vendor != Vendor::nvidia || row.at("source") != "measured") {
-      reject("the model is fitted to times measured on NVIDIA GPUs, and this one is {} for {}",
-             excerpt(row.at("source")), target.arch);
+    if (!contests.empty() && contests.front().target.vendor != target.vendor) {
+      reject("this time is for {}, and earlier ones are for {}; fit one vendor's at a time", target.arch,
+             contests.front().target.arch);
     }
     if (row.at("outcome") != "ok") return;
     if (!row.contains("us")) reject("a variant that passed has no time");
@@ -157,23 +176,25 @@ bool is_held_out(const Problem& problem) {
   return hash_words({static_cast<std::uint64_t>(problem.n), static_cast<std::uint64_t>(problem.k)}) % 4 == 0;
 }
 
+template <typename Prices>
 Prices fit_prices(const std::vector<Contest>& contests, const Prices& start) {
-  const std::deque<Modelled> modelled(contests.begin(), contests.end());
-  const auto first = std::bit_cast<PriceList>(start);
+  const std::deque<Modelled<Prices>> modelled(contests.begin(), contests.end());
+  const auto first = std::bit_cast<PriceList<Prices>>(start);
   const auto errors_of = [&](const std::vector<double>& values) {
     std::vector<double> errors;
-    for (const Modelled& contest : modelled) contest.add_weighted_errors(contest.with_own(values, first), errors);
+    for (const auto& contest : modelled) contest.add_weighted_errors(contest.with_own(values, first), errors);
     for (std::size_t i = 0; i < values.size(); ++i) errors.push_back(kPriorWeight * std::log(values[i] / first.at(i)));
     return errors;
   };
-  return prices_of(fit_constants({first.begin(), first.end()}, errors_of, kIterations));
+  return prices_of<Prices>(fit_constants({first.begin(), first.end()}, errors_of, kIterations));
 }
 
+template <typename Prices>
 FitQuality judge_prices(const std::vector<Contest>& contests, const Prices& prices) {
   FitQuality quality;
   std::vector<double> errors;
   for (const Contest& contest : contests) {
-    const Modelled modelled(contest);
+    const Modelled<Prices> modelled(contest);
     for (const double error : modelled.log_errors(prices)) errors.push_back(std::expm1(std::abs(error)));
     const double loss = modelled.loss(prices);
     quality.mean_loss *= std::pow(loss, 1.0 / static_cast<double>(contests.size()));
@@ -183,9 +204,10 @@ FitQuality judge_prices(const std::vector<Contest>& contests, const Prices& pric
   return quality;
 }
 
+template <typename Prices>
 std::string with_prices(const std::string& header, const Prices& prices) {
   const std::regex member(R"((\n  double \w+ = )[^;]+)");
-  const auto values = std::bit_cast<PriceList>(prices);
+  const auto values = std::bit_cast<PriceList<Prices>>(prices);
   const std::sregex_iterator first(header.begin(), header.end(), member);
   if (const auto count = std::distance(first, {}); count != std::ssize(values)) {
     fail(ErrorCode::bad_file, "the header has {} prices, and this build {}; name its own prices.hpp", count,
@@ -203,5 +225,12 @@ std::string with_prices(const std::string& header, const Prices& prices) {
   }
   return text + header.substr(copied);
 }
+
+template cdna::Prices fit_prices(const std::vector<Contest>&, const cdna::Prices&);
+template FitQuality judge_prices(const std::vector<Contest>&, const cdna::Prices&);
+template std::string with_prices(const std::string&, const cdna::Prices&);
+template nvidia::Prices fit_prices(const std::vector<Contest>&, const nvidia::Prices&);
+template FitQuality judge_prices(const std::vector<Contest>&, const nvidia::Prices&);
+template std::string with_prices(const std::string&, const nvidia::Prices&);
 
 }  // namespace fp4jit

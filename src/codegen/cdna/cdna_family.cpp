@@ -187,10 +187,11 @@ std::vector<Config> CdnaFamily::propose(const Problem& problem, const Target& ta
   return configs;
 }
 
-double CdnaFamily::cost_us(const Variant& variant) const {
+double CdnaFamily::priced_us(const Variant& variant, const Prices& prices) const {
   const Partition partition(variant);
-  const bool in_rounds = is_grouped(variant.problem) || turns_of(variant.config) != 0;
-  return (in_rounds ? rounds_us : dense_us)(variant, partition, pipeline(variant, partition));
+  if (is_grouped(variant.problem) || turns_of(variant.config) != 0)
+    return rounds_us(variant, partition, pipeline(variant, partition), prices);
+  return dense_us(variant, partition, pipeline(variant, partition));
 }
 
 Program CdnaFamily::program(const Variant& variant) const {

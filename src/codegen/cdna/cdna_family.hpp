@@ -4,6 +4,7 @@
 #include <array>
 
 #include "codegen/cdna/partition.hpp"
+#include "codegen/cdna/prices.hpp"
 #include "codegen/family.hpp"
 
 namespace fp4jit::cdna {
@@ -36,7 +37,8 @@ class CdnaFamily : public Family {
   [[nodiscard]] bool reads(Layout layout) const final;
   [[nodiscard]] std::optional<std::string> why_illegal(const Variant& variant) const final;
   [[nodiscard]] std::vector<Config> propose(const Problem& problem, const Target& target) const final;
-  [[nodiscard]] double cost_us(const Variant& variant) const final;
+  [[nodiscard]] double cost_us(const Variant& variant) const final { return priced_us(variant, {}); }
+  [[nodiscard]] double priced_us(const Variant& variant, const Prices& prices) const;
   [[nodiscard]] Program program(const Variant& variant) const final;
   [[nodiscard]] Schedule schedule(const Variant& variant) const override;
   void emit(const Variant& variant, SourceBuilder& source) const final;

@@ -15,6 +15,6 @@ double prepare_cycles(const Variant& variant);
 double dense_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline);
 
 // For the rest, in rounds_cost.cpp.
-double rounds_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline);
+double rounds_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline, const Prices& prices);
 
 }  // namespace fp4jit::cdna

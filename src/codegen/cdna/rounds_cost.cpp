@@ -9,40 +9,7 @@
 namespace fp4jit::cdna {
 namespace {
 
-// Fitted to the simulator's estimates. These are cycles.
-constexpr double kStart = 1500;
-constexpr double kStartPerWave = 50;
-constexpr double kGathering = 1000;
-constexpr double kPerRound = 270;
-constexpr double kPerStoredSlot = 30;
-constexpr double kPerExchangedSlot = 8;
-constexpr double kPerActivatedSlot = 60;
-constexpr double kPerRequantisedSlot = 40;
-constexpr double kPerPass = 270;
-constexpr double kActivating = 800;
-constexpr double kJoining = 800;
-constexpr double kPerConvertedChunk = 600;
-constexpr double kPerColdInstruction = 4.5;
-constexpr double kColdCode = 500;
-constexpr double kPerIdleWorkgroup = 2000;
-// And these are factors.
-constexpr double kIssuedAlone = 0.47;
-constexpr double kSpareDepth = 0.12;
-constexpr double kDrained = 0.76;
-constexpr double kUnhidden = 0.1;
-constexpr double kUnevenRate = 1.05;
-constexpr double kOutOfStep = 3;
-constexpr double kHalfLines = 2;
-constexpr double kHalfLinesInRegisters = 1.5;
-constexpr double kScaleLines = 0.5;
-constexpr double kScaleLinesInRegisters = 0.2;
-constexpr double kRowsOfEachWave = 0.3;
-constexpr double kRegisterShare = 0.95;
-constexpr double kSweptLatency = 1.5;
-
-// Launches around a layer's products, beside their traffic.
-constexpr double kSummingUs = 4.3;
-constexpr double kConvertingUs = 3.8;
+bool holds_row(const Config& config) { return config.family == slot_family().name(); }
 
 // What one workgroup does.
 struct Work {
@@ -60,21 +27,21 @@ struct Work {
 
 class RoundsModel {
  public:
-  RoundsModel(const Variant& variant, const Partition& partition, const Pipeline& pipeline)
-      : variant_(variant),
+  RoundsModel(const Variant& variant, const Partition& partition, const Pipeline& pipeline, const Prices& prices)
+      : prices_(prices),
+        variant_(variant),
         partition_(partition),
         pipeline_(pipeline),
         conversion_(conversion_of(variant, partition)),
         waves_(pipeline.teams * partition.waves),
-        holds_row_(variant.config.family == "slot"),
         workgroups_(real(variant.workgroups()) / pipeline.teams),
         work_(turns_of(variant.config) != 0 ? sweep_work() : tile_work()) {}
 
-  [[nodiscard]] double us() const {
+  [[nodiscard]] double cycles() const {
     const double instructions = pipeline_.unrolled_rounds * partition_.steps *
                                 ((2 * mfmas_of_step()) + conversion_.instructions + pipeline_.instructions_per_step);
-    const double code = kColdCode + (kPerColdInstruction * instructions);
-    return (prepare_cycles(variant_) + kLaunch + code + grid_cycles()) / kCyclesPerUs;
+    const double code = prices_.cold_code + (prices_.cold_instruction * instructions);
+    return kLaunch + code + grid_cycles();
   }
 
  private:
@@ -96,24 +63,26 @@ class RoundsModel {
             .read = pipeline_.teams * ((weights / shared_by) + (given_rows / real(variant_.tiles_n()))),
             .written = pipeline_.teams * rows * real(bytes_of(problem.out_dtype, output_columns(problem))) /
                        real(variant_.tiles_n()),
-            .latency = kStart + (kStartPerWave * waves_) + (is_grouped(problem) ? kLatency : 0) +
-                       (in_order && problem.grouping == Grouping::moe_up ? kGathering : 0)};
+            .latency = prices_.start + (prices_.start_wave * waves_) + (is_grouped(problem) ? kLatency : 0) +
+                       (in_order && problem.grouping == Grouping::moe_up ? prices_.gathering : 0)};
   }
 
   // Half a cache line per row is fetched whole, and its other half may be gone by the next round.
-  [[nodiscard]] double half_lines() const { return pipeline_.into_registers ? kHalfLinesInRegisters : kHalfLines; }
+  [[nodiscard]] double half_lines() const {
+    return pipeline_.into_registers ? prices_.half_lines_in_registers_share : prices_.half_lines_share;
+  }
 
   [[nodiscard]] double loaded_rows() const {
     const auto& [problem, config, target] = variant_;
     const Side& a = partition_.a;
     const double rows = rows_in_tile(variant_);
     const double values = rows * real(problem.k) * a.bytes_per_value();
-    if (holds_row_)
+    if (holds_row(config))
       return problem.grouping == Grouping::moe_up || has_row_factors(problem) ? 2 * real(problem.k) : values;
     // Each row's scales are in a line of their own, which seldom outlasts a round.
-    const double share = pipeline_.into_registers ? kScaleLinesInRegisters : kScaleLines;
+    const double share = pipeline_.into_registers ? prices_.scale_lines_in_registers_share : prices_.scale_lines_share;
     const double scales = a.packed || a.fp8_scales ? rows * 128 * share * partition_.rounds : 0;
-    const double fetches = pipeline_.into_registers ? 1 + (kRowsOfEachWave * (config.waves_n - 1)) : 1;
+    const double fetches = pipeline_.into_registers ? 1 + (prices_.each_wave_share * (config.waves_n - 1)) : 1;
     return fetches * ((values * (a.packed && config.tile_k == kStepK ? half_lines() : 1)) + scales);
   }
 
@@ -125,24 +94,29 @@ class RoundsModel {
     work.mfmas = steps * mfmas_of_step();
     work.others = steps * conversion_.instructions;
     work.issued = work.others + (steps * pipeline_.instructions_per_step);
-    work.waiting = pipeline_.into_registers ? 0 : kPerRound * partition_.rounds;
-    if (pipeline_.drains) work.waiting += (partition_.rounds - 1) * kLatency * kDrained;
+    work.waiting = pipeline_.into_registers ? 0 : prices_.round * partition_.rounds;
+    if (pipeline_.drains) work.waiting += (partition_.rounds - 1) * kLatency * prices_.drained_share;
 
     const bool activates = problem.activation != Activation::none;
     const double slots = real(partition_.slots()) * partition_.waves / kSimds;
     const double real_slots = rows_in_tile(variant_) * config.tile_n / (kFragmentRows * kFragmentRows * kSimds);
-    work.ending = activates
-                      ? real_slots * (kPerActivatedSlot + (is_unscaled(problem.out_dtype) ? 0 : kPerRequantisedSlot))
-                      : kPerStoredSlot * slots / config.waves_k;
+    work.ending =
+        activates
+            ? real_slots * (prices_.activated_slot + (is_unscaled(problem.out_dtype) ? 0 : prices_.requantised_slot))
+            : prices_.stored_slot * slots / config.waves_k;
     if (activates || !partition_.whole_sums) {
-      work.ending += kPerExchangedSlot * slots;
-      work.latency += (activates ? kActivating : 0) + (kPerPass * partition_.a.fragments / pass_fragments(partition_));
+      work.ending += prices_.exchanged_slot * slots;
+      work.latency +=
+          (activates ? prices_.activating : 0) + (prices_.pass * partition_.a.fragments / pass_fragments(partition_));
     }
-    if (holds_row_) {
+    if (holds_row(config)) {
       const double chunks = real(ceil_div(problem.k / 32, partition_.waves * target.wave_size));
-      const double converting = has_row_factors(problem) ? 1 : problem.grouping == Grouping::moe_up ? 0.4 : 0.1;
-      work.ending += kPerConvertedChunk * converting * chunks * waves_ / kSimds;
-      work.latency += problem.grouping == Grouping::moe_down ? kJoining : 0;
+      const double converting = problem.grouping == Grouping::moe_down && !has_row_factors(problem)
+                                    ? prices_.copied_chunk
+                                : partition_.a.fp8 ? prices_.fp8_chunk
+                                                   : prices_.given_chunk;
+      work.ending += converting * chunks * waves_ / kSimds;
+      work.latency += problem.grouping == Grouping::moe_down ? prices_.joining : 0;
     }
     return work;
   }
@@ -155,10 +129,10 @@ class RoundsModel {
     const double passes = turns * std::min((rows / kFragmentRows) + 0.5, real(config.tile_m / kFragmentRows));
     const auto steps = real(ceil_div(problem.k, kStepK));
     const bool converts_a = a_encoding_of(problem) != AEncoding::wide || problem.a_dtype == DType::fp16;
-    work.in_flight = work.loaded / std::max(turns, 1.0) / kSweptLatency;
+    work.in_flight = work.loaded / std::max(turns, 1.0) / prices_.swept_latency_share;
     work.mfmas = std::max(passes, 1.0) * steps * mfmas_of_step();
     work.others = (steps * conversion_.instructions * (converts_a ? passes : turns)) +
-                  (std::max(passes, 1.0) * partition_.b.fragments * kPerStoredSlot / kPerInstruction);
+                  (std::max(passes, 1.0) * partition_.b.fragments * prices_.stored_slot / kPerInstruction);
     work.issued = 2 * work.others;
     return work;
   }
@@ -167,23 +141,24 @@ class RoundsModel {
   [[nodiscard]] double life(double running, bool refilled) const {
     const auto looping = [&](double resident, double all) {
       const double waves_per_simd = std::ceil(resident * waves_ / kSimds);
-      const double alone = (kPerMfma * work_.mfmas) + (kPerInstruction * kIssuedAlone * work_.issued);
+      const double alone = (kPerMfma * work_.mfmas) + (kPerInstruction * prices_.issued_alone_share * work_.issued);
       const double shared =
           std::max(kPerMfma * work_.mfmas, kPerInstruction * (work_.mfmas + work_.others + (work_.issued / 8)));
       const double compute = std::max(alone + work_.waiting, waves_per_simd * shared);
       const double shortage = kBytesInFlight / (resident * work_.in_flight);
-      const double in_flight = kBytesInFlight / (std::max(shortage, 1.0) + (kSpareDepth * shortage));
+      const double in_flight = kBytesInFlight / (std::max(shortage, 1.0) + (prices_.spare_depth_share * shortage));
       const double memory =
           std::max(work_.read / kMemoryRate, work_.loaded / kFabricRate / 2) + (work_.written / kWriteRate);
-      const double fetch = queued(resident * work_.loaded / in_flight * kLatency, kUnevenRate * all * memory);
-      return std::max(compute, fetch) + (kUnhidden * std::min(compute, fetch)) + (resident * work_.ending);
+      const double fetch = queued(resident * work_.loaded / in_flight * kLatency, prices_.memory_share * all * memory);
+      return std::max(compute, fetch) + (prices_.unhidden_share * std::min(compute, fetch)) + (resident * work_.ending);
     };
     const double resident = std::ceil(running / variant_.target.compute_units);
     const double together = looping(resident, running);
     double cycles = work_.latency + together;
     if (refilled && resident > 1) {
       const double alone = work_.latency + looping(1, running / resident);
-      cycles = std::min(cycles, std::pow(std::pow(alone, kOutOfStep) + std::pow(together, kOutOfStep), 1 / kOutOfStep));
+      cycles = std::min(cycles, std::pow(std::pow(alone, prices_.out_of_step) + std::pow(together, prices_.out_of_step),
+                                         1 / prices_.out_of_step));
     }
     const double busy = running * waves_ * work_.mfmas * kPerMfma / (variant_.target.compute_units * kSimds) / cycles;
     return cycles * (1 + (kClockDroop * busy * busy));
@@ -192,8 +167,7 @@ class RoundsModel {
   [[nodiscard]] double grid_cycles() const {
     const auto& [problem, config, target] = variant_;
     const int registers = registers_of(variant_, partition_, pipeline_);
-    const double by_registers =
-        std::floor(std::min(std::floor(512 / (kRegisterShare * registers)), 8.0) * kSimds / waves_);
+    const double by_registers = std::floor(std::min(std::floor(512 / real(registers)), 8.0) * kSimds / waves_);
     const auto by_lds = real(target.shared_bytes / std::max(pipeline_.lds_bytes, finish_bytes(partition_)));
     const double places = std::max(std::min(by_registers, by_lds), 1.0) * target.compute_units;
     const auto cycles_of = [&](double workgroups) {
@@ -206,33 +180,36 @@ class RoundsModel {
     const double mean =
         (cycles_of(std::max(workgroups_ - apart, 1.0)) + cycles_of(workgroups_) + cycles_of(workgroups_ + apart)) / 3;
     const double idle = real(most_row_tiles(problem, problem.m, config.tile_m) * variant_.tiles_n()) - workgroups_;
-    return mean + (std::max(idle, 0.0) / places * kPerIdleWorkgroup);
+    return mean + (std::max(idle, 0.0) / places * prices_.idle_workgroup);
   }
 
+  const Prices& prices_;
   const Variant& variant_;
   const Partition& partition_;
   const Pipeline& pipeline_;
   Conversion conversion_;
   double waves_;
-  bool holds_row_;
   double workgroups_;
   Work work_;
 };
 
-// The launches that the family `slot` saves.
-double around_us(const Variant& variant) {
+// The family `slot` saves all of these but the sorting.
+double cycles_around(const Variant& variant, const Prices& prices) {
   const Problem& problem = variant.problem;
-  if (!is_routed(problem) || variant.config.family == "slot") return 0;
-  if (problem.grouping == Grouping::moe_up)
-    return skips_sorting(problem, problem.m) && !is_unscaled(problem.a_dtype) ? kConvertingUs : 0;
-  return kSummingUs + (expected_rows(problem) * real(2 * problem.n) / variant.target.bytes_per_us) +
-         (has_row_factors(problem) ? kConvertingUs - 1.5 : 0);
+  if (!is_grouped(problem)) return prepare_cycles(variant);
+  const bool lists = !skips_sorting(problem, problem.m);
+  const double listing = lists ? prices.listing + (prices.listed_slot * expected_rows(problem)) : 0;
+  if (!is_routed(problem) || holds_row(variant.config)) return listing;
+  if (problem.grouping == Grouping::moe_up) return lists || is_unscaled(problem.a_dtype) ? listing : prices.converting;
+  const double summed = (expected_rows(problem) + real(problem.m)) * real(2 * problem.n) / kWriteRate;
+  return listing + prices.summing + summed + (has_row_factors(problem) ? prices.converting_again : 0);
 }
 
 }  // namespace
 
-double rounds_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline) {
-  return (RoundsModel(variant, partition, pipeline).us() * doubt_of(variant.config)) + around_us(variant);
+double rounds_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline, const Prices& prices) {
+  const double product = RoundsModel(variant, partition, pipeline, prices).cycles() * doubt_of(variant.config);
+  return (product + cycles_around(variant, prices)) / kCyclesPerUs;
 }
 
 }  // namespace fp4jit::cdna
