@@ -3,11 +3,11 @@
 #include "common/workgroup.hip"
 
 #define INLINED __attribute__((always_inline))
-// The generator defines kLeastWaves, for which a SIMD has registers. From 2 on, the compiler keeps sums in ordinary
-// registers, and needs no second set to copy them into.
+// The generator defines kSumsApart: whether they take the second kind of registers, which leaves room for one wave on a
+// SIMD. Told of two waves, the compiler keeps sums in ordinary registers, and needs none to copy them into.
 #define KERNEL(threads) \
   extern "C" __global__ \
-      __attribute__((amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(kLeastWaves))) void
+      __attribute__((amdgpu_flat_work_group_size(threads, threads), amdgpu_waves_per_eu(kSumsApart ? 1 : 2))) void
 #define SHARED __attribute__((shared, aligned(16)))
 
 template <typename Element, int kCount>
@@ -41,7 +41,7 @@ DEVICE bool any_lane(bool condition) { return __builtin_amdgcn_ballot_w64(condit
 DEVICE void pin_schedule() { __builtin_amdgcn_sched_barrier(0); }
 
 // LLVM counts the wait states after an MFMA along just one of the paths that lead from it, and may leave some out on a
-// shorter one. So no MFMA may be under way at a branch, unless all of its arms but one are longer than any hazard.
+// shorter one. So where paths part and join again while an MFMA is under way, all but one must outlast any hazard.
 extern "C" __device__ void idle_states(short less_one) __asm("llvm.amdgcn.s.nop");
 DEVICE void begin_detour() {
   idle_states(15);
@@ -50,7 +50,7 @@ DEVICE void begin_detour() {
 
 // LLVM 21 would move a scaled MFMA, with all that leads to it, into a branch that only some lanes take.
 DEVICE void compute_here(const Floats& sums) {
-  if constexpr (kLeastWaves == 1) {
+  if constexpr (kSumsApart) {
     asm volatile("" ::"a"(sums));
   } else {
     asm volatile("" ::"v"(sums));

@@ -85,7 +85,7 @@ DEVICE Floats multiply(const Terms& a, const Terms& b, Floats sums) {
   return sums;
 }
 
-// Ends the MFMAs of these sums. No branch may come before this.
+// Ends the MFMAs of these sums. It must come before the branches of an epilogue.
 DEVICE void complete(const Sums& sums) {
   pin_schedule();
   UNROLL for (const auto& row : sums.of) { UNROLL for (const Floats& fragment : row) compute_here(fragment); }

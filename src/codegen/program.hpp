@@ -22,6 +22,7 @@ inline constexpr std::size_t kWorkspaceAlignment = 256;
 
 // The kernel that writes C.
 inline constexpr const char* kProductKernel = "fp4jit_multiply";
+inline constexpr const char* kSumKernel = "fp4jit_sum";
 
 // Of one batch.
 struct TileCount {

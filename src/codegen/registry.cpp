@@ -78,7 +78,7 @@ Program program_of(const Family& family, const Problem& problem, const Config& c
   program.sums_tokens = family.schedule(variant).sums_tokens;
   if (problem.grouping == Grouping::moe_down && !program.sums_tokens) {
     program.steps.push_back(
-        {.kernel = "fp4jit_sum", .threads = kSumThreads, .dependent = dependent, .role = Role::summing});
+        {.kernel = kSumKernel, .threads = kSumThreads, .dependent = dependent, .role = Role::summing});
   }
   return program;
 }

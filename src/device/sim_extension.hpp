@@ -30,6 +30,7 @@ struct Sampling {
   bool timing_only = false;      // skips matrix arithmetic and all checks but bounds: the outputs mean nothing
   bool surveys = false;          // for workgroups that differ: the launch chooses its own runs, all over the grid
   std::uint32_t feeders = 0;     // not 0: other kernels than `kernel` are surveyed, with so many first workgroups
+  const char* spared = nullptr;  // limits that to one kernel, so that the others still run in full
 };
 
 // One launch, scaled to its whole grid. The fields from `us` on are zero unless the launch was timed: it is while
@@ -63,7 +64,7 @@ struct Extension {
   void (*set_disassembler)(Disassembler disassembler, void* context);
   // Restarts the sequence from which each launch draws its order of workgroups and waves, and its sample.
   void (*set_seed)(std::uint64_t seed);
-  void (*set_sampling)(const Sampling* sampling);  // copies it, name included
+  void (*set_sampling)(const Sampling* sampling);  // copies it, names included
   // A workgroup that executes more instructions than this is taken never to end. 0 restores the default.
   void (*set_instruction_budget)(std::uint64_t instructions);
   // Where the sampling names a kernel, the last launch of that one.
@@ -72,7 +73,7 @@ struct Extension {
 
 // The library exports `const Extension* fp4jit_sim_extension(std::uint32_t version)`, which gives null for any
 // version but its own.
-constexpr std::uint32_t kExtensionVersion = 2;
+constexpr std::uint32_t kExtensionVersion = 3;
 constexpr const char* kExtensionSymbol = "fp4jit_sim_extension";
 using GetExtension = const Extension* (*)(std::uint32_t version);
 

@@ -156,11 +156,11 @@ std::optional<std::string> Rig::check(const Contestant& contestant) {
   workload_->poison(stream());
   {
     // The weighted sum of some tiles is not judged, and would take most of the time.
-    const bool skips_sum = samples_ && routing().y != nullptr;
     const SamplingScope scope(device_, {.runs = samples_ ? kCheckedTiles : 0,
                                         .run_length = static_cast<std::uint32_t>(contestant.groups_per_tile),
                                         .kernel = contestant.kernel_name,
-                                        .feeders = skips_sum ? std::uint32_t{kMostListingGroups} : 0});
+                                        .feeders = samples_ ? 1U : 0,
+                                        .spared = kSumKernel});
     call_of(contestant)(0);
   }
   // Even where every tile of a grouped product ran, its sum may not have.

@@ -127,6 +127,13 @@ TEST_CASE("bench checks a layer that is too large for the simulator to run whole
   CHECK(checked["us"].is_null());
 }
 
+TEST_CASE("a sampled check of a second product converts all rows of the intermediate first") {
+  const Words product{"--shape", "256x32x4096", "--grouping", "moe-down", "--experts", "4", "--topk", "2"};
+  const Json checked =
+      cli(Words{"bench", "--check-only", "--op", "mxfp4-w4a8", "--json"} + product + on_device()).json().at(0);
+  CHECK(checked["outcome"] == "ok");
+}
+
 TEST_CASE("grouped and activated products are tuned and timed through their flags") {
   const auto [flags, op] = GENERATE(table<Words, std::string>({
       {{"--grouping", "offsets", "--experts", "3"}, "mxfp4/offsets"},

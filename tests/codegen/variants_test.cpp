@@ -105,6 +105,16 @@ TEST_CASE("Source includes nothing, and serves every M and L") {
   CHECK(source == generate_source(larger, config, target));
 }
 
+TEST_CASE("On gfx950, the source for one row of FP4 activations is that for more") {
+  const Target target = target_for("gfx950");
+  const Problem problem{.m = 1, .n = 1024, .k = 1024, .a_dtype = DType::fp4};
+  for (const Config& config : candidates(problem, target)) {
+    INFO(to_string(config));
+    CHECK((generate_source(problem, config, target, Detail::outline) ==
+           generate_source(at_m(problem, 2), config, target, Detail::outline)));
+  }
+}
+
 TEST_CASE("An illegal variant is refused with the rule that it breaks") {
   const auto [arch, config, rule] = GENERATE(table<std::string, std::string, std::string>({
       {"sm_90", "retired:tile=8x16x128", "no kernel family 'retired'"},

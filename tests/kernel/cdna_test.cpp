@@ -74,6 +74,7 @@ TEST_CASE("A gfx950 knob that cannot apply is refused with the way out", "[cdna]
       {plain, "sweep:tile=64x128x256,waves=1x2x1", "turns must be at least 1"},
       {plain, "sweep:tile=64x128x256,waves=1x2x1,turns=3", "a multiple of 16 columns"},
       {{.m = 64, .n = 512, .k = 8192}, "sweep:tile=64x128x256,waves=1x2x1,turns=2", "use another family"},
+      {plain, "sweep:tile=64x160x128,turns=2", "use more turns"},
       {plain, "slot:tile=1x16x128", "use another family"},
       {products_of({Op::mxfp4, 1, 7168, 256, 257, 9}).down, "slot:tile=1x16x256,waves=1x1x2", "9 teams of 2 waves"},
   }));

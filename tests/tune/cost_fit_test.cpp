@@ -77,10 +77,11 @@ TEST_CASE("a fit learns gfx950's prices for a layer") {
   CHECK(judge_prices(contests_of(768), fit_prices(contests_of(512), cdna::Prices{})).median_error < 0.03);
 }
 
-TEST_CASE("a fit refuses a second vendor's times") {
+TEST_CASE("a fit refuses a second vendor's times, and estimates among measurements") {
   std::vector<Contest> contests;
   add_trials(trials("sm_90", "measured"), "t.csv", contests);
   CHECK_THROWS_WITH(add_trials(trials("gfx950", "estimated"), "u.csv", contests), Contains("one vendor's at a time"));
+  CHECK_THROWS_WITH(add_trials(trials("sm_90", "estimated"), "u.csv", contests), Contains("one kind at a time"));
 }
 
 TEST_CASE("fitted prices replace a header's own, and nothing else in it") {

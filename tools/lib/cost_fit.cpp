@@ -136,8 +136,8 @@ Prices prices_of(const std::vector<double>& values) {
 
 Columns trial_columns() {
   Columns columns = shape_columns();
-  columns.texts = {"arch", "compute_units", "config", "outcome", "memory_gb_per_s"};
-  columns.optional.insert(columns.optional.end(), {"us", "source", "device", "finalist", "winner", "error"});
+  columns.texts = {"arch", "compute_units", "config", "outcome", "source", "memory_gb_per_s"};
+  columns.optional.insert(columns.optional.end(), {"us", "device", "finalist", "winner", "error"});
   return columns;
 }
 
@@ -150,6 +150,10 @@ std::vector<std::string> add_trials(std::string bytes, const std::string& name, 
     if (!contests.empty() && contests.front().target.vendor != target.vendor) {
       reject("this time is for {}, and earlier ones are for {}; fit one vendor's at a time", target.arch,
              contests.front().target.arch);
+    }
+    if (!contests.empty() && contests.front().source != row.at("source")) {
+      reject("this time is {}, and earlier ones are {}; fit one kind at a time", excerpt(row.at("source")),
+             excerpt(contests.front().source));
     }
     if (row.at("outcome") != "ok") return;
     if (!row.contains("us")) reject("a variant that passed has no time");
@@ -165,7 +169,8 @@ std::vector<std::string> add_trials(std::string bytes, const std::string& name, 
     // A problem's trials follow each other, so the search starts at the end.
     const auto is_own = [&](const Contest& other) { return other.problem == problem && other.target == target; };
     const auto found = std::find_if(contests.rbegin(), contests.rend(), is_own);
-    Contest& contest = found != contests.rend() ? *found : contests.emplace_back(Contest{problem, target, {}});
+    Contest& contest =
+        found != contests.rend() ? *found : contests.emplace_back(Contest{problem, target, {}, row.at("source")});
     contest.us[config] = parse_time(row.at("us"));
   });
   notes.insert(notes.end(), illegal.begin(), illegal.end());

@@ -18,10 +18,11 @@ struct Contest {
   Problem problem;
   Target target;
   std::map<Config, double> us;
+  std::string source = "measured";
 };
 
 // Adds the variants that passed, and returns a message for each line that it left out. Throws ErrorCode::bad_file for
-// a file that is no such CSV file, or whose times are for another vendor's chips than the earlier ones.
+// a file that is no such CSV file, or whose times differ from the earlier ones in vendor or source.
 std::vector<std::string> add_trials(std::string bytes, const std::string& name, std::vector<Contest>& contests);
 
 // Whether a problem's weights are among the quarter that a fit leaves out, to be judged on.

@@ -19,7 +19,6 @@ constexpr int kMaxSplit = 16;
 constexpr int kMaxTileRows = 512;
 constexpr int kMaxTileK = 8192;
 constexpr int kMaxStages = 16;
-constexpr int kRegistersPerKind = 256;
 
 std::optional<std::string> why_partition_illegal(const Variant& variant) {
   const auto& [problem, config, target] = variant;
@@ -68,21 +67,22 @@ std::optional<std::string> why_too_large(const Variant& variant, const Partition
   }
   // A SIMD's 512 registers are shared by its waves, and at most 256 of a wave's can hold anything but sums.
   // The compiler moves all sums into those at once when a tile is done.
+  constexpr int kPerKind = 256;
   constexpr int kMaxSums = 192;
   const int sums = partition.sum_registers();
   if (sums > kMaxSums)
     return fmt::format("it would spill: a lane holds {} sums, and at most {} fit; use more waves", sums, kMaxSums);
   const int needed = registers_of(variant, partition, pipeline);
-  const int share =
-      2 * kRegistersPerKind / static_cast<int>(ceil_div(pipeline.teams * partition.waves, kSimds)) / 8 * 8;
-  if (const int available = std::min(share, kRegistersPerKind + sums); needed > available) {
+  const int share = 2 * kPerKind / static_cast<int>(ceil_div(pipeline.teams * partition.waves, kSimds)) / 8 * 8;
+  if (const int available = std::min(share, kPerKind + sums); needed > available) {
     return fmt::format("it would spill: a lane needs about {} registers, and has {}", needed, available);
   }
   constexpr int kMaxInstructions = 5000;
   const Conversion conversion = conversion_of(variant, partition);
   const int per_step =
       (partition.slots() * conversion.mfmas_per_slot) + conversion.instructions + pipeline.instructions_per_step;
-  const int shared = shares(variant.config) ? quantisation_of(variant.problem).instructions : 0;
+  const int shared =
+      (shares(variant.config) ? 1 : pipeline.held_chunks) * quantisation_of(variant.problem).instructions;
   if (const int instructions = (pipeline.unrolled_rounds * partition.steps * per_step) + shared;
       instructions > kMaxInstructions) {
     return fmt::format("its {} or so instructions overflow the instruction cache; use fewer stages or a smaller tile",
@@ -217,8 +217,10 @@ Schedule CdnaFamily::schedule(const Variant& variant) const {
 
 void CdnaFamily::emit(const Variant& variant, SourceBuilder& source) const {
   const Partition partition(variant);
-  const bool fits_twice = registers_of(variant, partition, pipeline(variant, partition)) <= kRegistersPerKind;
-  source.constant("kLeastWaves", fits_twice ? 2 : 1)
+  // Registers are counted at one M, since the source must not depend on that.
+  const Problem one_row = at_m(variant.problem, 1);
+  const Variant counted{one_row, variant.config, variant.target};
+  source.constant("kSumsApart", keeps_sums_apart(counted, partition, pipeline(counted, partition)))
       .constant("kFragmentsM", partition.a.fragments)
       .constant("kFragmentsN", partition.b.fragments)
       .constant("kWaveSteps", partition.steps)

@@ -28,7 +28,8 @@ struct Pipeline {
   bool into_registers = false;
   bool drains = false;  // once per round, nothing is in flight
   double rounds_in_flight = 0;
-  int teams = 1;  // of the config's waves
+  int teams = 1;        // of the config's waves
+  int held_chunks = 0;  // where a team holds one row of A in LDS: the chunks of 32 values that each thread brings
 };
 
 class CdnaFamily : public Family {

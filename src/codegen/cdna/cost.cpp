@@ -125,6 +125,11 @@ int registers_of(const Variant& variant, const Partition& partition, const Pipel
          kIndicesAndTemporaries;
 }
 
+bool keeps_sums_apart(const Variant& variant, const Partition& partition, const Pipeline& pipeline) {
+  // Two waves would have 256 each, but the count is rough.
+  return pipeline.teams * partition.waves <= kSimds && registers_of(variant, partition, pipeline) > 224;
+}
+
 double prepare_cycles(const Variant& variant) {
   const Problem& problem = variant.problem;
   return variant.config.separate ? kLaunch + kPrepare + (real(problem.l * problem.m * problem.k) * 2.5 / kWriteRate)

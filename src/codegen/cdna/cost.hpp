@@ -5,8 +5,11 @@
 
 namespace fp4jit::cdna {
 
-// Per lane, sums included. It errs on the high side, so that no legal variant spills.
+// Per lane, sums included. It errs on the high side, so that a legal variant seldom spills.
 int registers_of(const Variant& variant, const Partition& partition, const Pipeline& pipeline);
+
+// As kSumsApart in kernels_templates/cdna/instructions.hip.
+bool keeps_sums_apart(const Variant& variant, const Partition& partition, const Pipeline& pipeline);
 
 // The launch of quant=separate, if there is one.
 double prepare_cycles(const Variant& variant);

@@ -9,8 +9,6 @@
 namespace fp4jit::cdna {
 namespace {
 
-bool holds_row(const Config& config) { return config.family == slot_family().name(); }
-
 // What one workgroup does.
 struct Work {
   double loaded;  // bytes that its compute unit fetches
@@ -77,7 +75,7 @@ class RoundsModel {
     const Side& a = partition_.a;
     const double rows = rows_in_tile(variant_);
     const double values = rows * real(problem.k) * a.bytes_per_value();
-    if (holds_row(config))
+    if (pipeline_.held_chunks != 0)
       return problem.grouping == Grouping::moe_up || has_row_factors(problem) ? 2 * real(problem.k) : values;
     // Each row's scales are in a line of their own, which seldom outlasts a round.
     const double share = pipeline_.into_registers ? prices_.scale_lines_in_registers_share : prices_.scale_lines_share;
@@ -109,13 +107,12 @@ class RoundsModel {
       work.latency +=
           (activates ? prices_.activating : 0) + (prices_.pass * partition_.a.fragments / pass_fragments(partition_));
     }
-    if (holds_row(config)) {
-      const double chunks = real(ceil_div(problem.k / 32, partition_.waves * target.wave_size));
+    if (pipeline_.held_chunks != 0) {
       const double converting = problem.grouping == Grouping::moe_down && !has_row_factors(problem)
                                     ? prices_.copied_chunk
                                 : partition_.a.fp8 ? prices_.fp8_chunk
                                                    : prices_.given_chunk;
-      work.ending += converting * chunks * waves_ / kSimds;
+      work.ending += converting * pipeline_.held_chunks * waves_ / kSimds;
       work.latency += problem.grouping == Grouping::moe_down ? prices_.joining : 0;
     }
     return work;
@@ -166,7 +163,8 @@ class RoundsModel {
 
   [[nodiscard]] double grid_cycles() const {
     const auto& [problem, config, target] = variant_;
-    const int registers = registers_of(variant_, partition_, pipeline_);
+    const int registers =
+        keeps_sums_apart(variant_, partition_, pipeline_) ? 512 : registers_of(variant_, partition_, pipeline_);
     const double by_registers = std::floor(std::min(std::floor(512 / real(registers)), 8.0) * kSimds / waves_);
     const auto by_lds = real(target.shared_bytes / std::max(pipeline_.lds_bytes, finish_bytes(partition_)));
     const double places = std::max(std::min(by_registers, by_lds), 1.0) * target.compute_units;
@@ -194,12 +192,12 @@ class RoundsModel {
 };
 
 // The family `slot` saves all of these but the sorting.
-double cycles_around(const Variant& variant, const Prices& prices) {
+double cycles_around(const Variant& variant, const Pipeline& pipeline, const Prices& prices) {
   const Problem& problem = variant.problem;
   if (!is_grouped(problem)) return prepare_cycles(variant);
   const bool lists = !skips_sorting(problem, problem.m);
   const double listing = lists ? prices.listing + (prices.listed_slot * expected_rows(problem)) : 0;
-  if (!is_routed(problem) || holds_row(variant.config)) return listing;
+  if (!is_routed(problem) || pipeline.held_chunks != 0) return listing;
   if (problem.grouping == Grouping::moe_up) return lists || is_unscaled(problem.a_dtype) ? listing : prices.converting;
   const double summed = (expected_rows(problem) + real(problem.m)) * real(2 * problem.n) / kWriteRate;
   return listing + prices.summing + summed + (has_row_factors(problem) ? prices.converting_again : 0);
@@ -209,7 +207,7 @@ double cycles_around(const Variant& variant, const Prices& prices) {
 
 double rounds_us(const Variant& variant, const Partition& partition, const Pipeline& pipeline, const Prices& prices) {
   const double product = RoundsModel(variant, partition, pipeline, prices).cycles() * doubt_of(variant.config);
-  return (product + cycles_around(variant, prices)) / kCyclesPerUs;
+  return (product + cycles_around(variant, pipeline, prices)) / kCyclesPerUs;
 }
 
 }  // namespace fp4jit::cdna

@@ -56,7 +56,8 @@ class Slot final : public CdnaFamily {
             .into_registers = true,
             .drains = config.stages == 1 && teams_of(problem) * partition.waves <= kSimds,
             .rounds_in_flight = rounds_in_flight(partition, config.stages),
-            .teams = teams_of(problem)};
+            .teams = teams_of(problem),
+            .held_chunks = own_chunks};
   }
 
   void emit_pipeline(const Variant& variant, const Partition& partition, SourceBuilder& source) const override {

@@ -1,7 +1,6 @@
 // The rules of kernels_templates/cdna/sweep.hip.
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <set>
 
 #include "base/error.hpp"
@@ -14,6 +13,7 @@ namespace {
 
 constexpr std::array kKnobs{kTurnsKnob, kThroughKnob};
 constexpr int kLongestK = 1024;
+constexpr int kMostFragments = 4;
 
 // Absent rows cost only LDS, so a tile may be as tall as an expert's rows.
 std::set<int> tile_heights(const Problem& problem) {
@@ -39,8 +39,12 @@ class Sweep final : public CdnaFamily {
     if (problem.k > kLongestK)
       return fmt::format("it holds all of K, which is at most {}; use another family", kLongestK);
     if (problem.activation != Activation::none) return "it applies no activation; use another family";
-    if (may_be_swapped(problem)) return "one row of FP4 activations needs the family direct";
+    if (may_be_swapped(problem))
+      return "with one row of FP4 activations, the operands may trade places; use the family direct";
     if (turns_of(config) == 0) return "turns must be at least 1";
+    // With more, LLVM 21 keeps the sums in memory.
+    if (partition.b.fragments > kMostFragments)
+      return fmt::format("a wave takes at most {} columns in a turn; use more turns", kMostFragments * kFragmentRows);
     if (config.waves_m != 1 || config.waves_k != 1 || config.stages != 1 || config.split_k != 1)
       return "its waves differ only in their columns; use waves=1xNx1, stages=1 and split=1";
     return why_copies_illegal(variant, {partition.a});

@@ -7,7 +7,6 @@
 
 #include "base/error.hpp"
 #include "codegen/generate.hpp"
-#include "codegen/variants.hpp"
 #include "device/buffer.hpp"
 #include "kernel/grouped_workload.hpp"
 #include "kernel/kernel.hpp"
@@ -60,6 +59,8 @@ constexpr std::array kProbes{
           "tiled:tile=128x128x256,waves=2x2x1,stages=2,stagger=1", kStressRuns},
     Probe{"a later load's wait, for direct-to-LDS loads", product(Op::mxfp4, DType::bf16, 8192, 96, 1536),
           "direct:tile=32x96x512,waves=1x3x4,stages=3,share=1,through=1", kStressRuns},
+    Probe{"direct-to-LDS loads between ordinary ones", product(Op::mxfp4, DType::fp4, 8192, 512, 256),
+          "sweep:tile=64x256x256,waves=1x4x1,turns=2", kStressRuns},
     Probe{"partial sums that cross XCDs", product(Op::mxfp4, DType::fp4, 16, 512, 2048),
           "direct:tile=16x32x256,waves=1x1x2,split=8", kHandOffRuns},
 };
@@ -67,19 +68,19 @@ constexpr std::array kProbes{
 struct LayerProbe {
   std::string_view name;
   MoeProblem layer;
-  std::string_view config;  // of both products; empty for the heuristic's
+  std::string_view config;  // of both products
 };
 
 constexpr std::array kLayerProbes{
     LayerProbe{"an expert layer that sorts its slots",
                {Op::mxfp4, 2048, 512, 512, 8, 2},
                "tiled:tile=32x128x128,waves=1x4x1,stages=3"},
-    LayerProbe{"an expert layer for one token", {Op::mxfp4, 1, 1024, 256, 8, 4}, ""},
+    LayerProbe{"an expert layer for one token", {Op::mxfp4, 1, 1024, 256, 8, 4}, "slot:tile=1x64x256,waves=1x1x2"},
 };
 
 Kernel load(const Problem& problem, std::string_view text, Device& device, Compiler& compiler) {
   const Target& target = device.info().target;
-  const Config config = text.empty() ? heuristic_config(problem, target) : parse_config(text);
+  const Config config = parse_config(text);
   return {device, problem, config, *compiler.compile(generate_source(problem, config, target), target)};
 }
 

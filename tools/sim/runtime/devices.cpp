@@ -30,6 +30,7 @@ constexpr Extension kExtension{
           thread.launch.timing_only = sampling.timing_only;
           thread.launch.surveys = sampling.surveys;
           thread.feeders = sampling.feeders;
+          thread.spared_kernel = sampling.spared != nullptr ? sampling.spared : "";
           thread.sampled_kernel = sampling.kernel != nullptr ? sampling.kernel : "";
         },
     .set_instruction_budget =

@@ -63,7 +63,8 @@ double run(const LoadedKernel& kernel, const Dispatch& dispatch, bool timed) {
   LaunchOptions options = thread.launch;
   const bool is_other = !thread.sampled_kernel.empty() && thread.sampled_kernel != kernel.info->name;
   if (is_other) {
-    options.runs = options.leading_runs = thread.feeders;
+    const bool surveyed = thread.spared_kernel.empty() || thread.spared_kernel == kernel.info->name;
+    options.runs = options.leading_runs = surveyed ? thread.feeders : 0;
     options.run_length = 1;
     options.surveys = true;
   }

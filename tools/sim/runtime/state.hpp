@@ -39,6 +39,7 @@ struct ThreadState {
   LaunchOptions launch;  // its seed advances with every launch
   std::string sampled_kernel;
   u32 feeders = 0;
+  std::string spared_kernel;
   Counters last_launch;
 };
 ThreadState& this_thread();
