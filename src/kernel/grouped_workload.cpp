@@ -10,6 +10,8 @@ namespace {
 // `bytes` in all, in which the first `period` of `contents` repeat.
 Buffer repeated(Device& device, const Bytes& contents, std::size_t period, std::size_t bytes) {
   Buffer memory(device, bytes);
+  // The simulator keeps a record for each byte of memory that has not been written in one piece.
+  if (device.info().simulated) device.fill(memory.data(), 0, bytes, nullptr);
   device.upload(memory.data(), contents.data(), std::min(period, bytes));
   for (std::size_t done = period; done < bytes; done *= 2) {
     device.copy(memory.data() + done, memory.data(), std::min(done, bytes - done), nullptr);
