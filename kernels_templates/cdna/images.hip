@@ -53,10 +53,10 @@ struct ScaleImage {
   static constexpr u32 kUnitColumns = kAiter ? 8 : kCopiedBytes;
   static constexpr u32 kColumns = round_up(kTileK / Side::kBlockK, kUnitColumns);
   static constexpr u32 kRowCells = kColumns / kCopiedBytes;
-  static constexpr int kCells = Side::kHasScales ? Side::kRows * kRowCells : 0;
+  static constexpr int kCells = Side::kHasScales && !Side::kHeldScales ? Side::kRows * kRowCells : 0;
   static constexpr int kLastColumn = round_up(Side::kScaleColumns, kUnitColumns) - (kAiter ? 5 : kCopiedBytes);
-  static constexpr bool kStrided =
-      false;  // A blocked tile interleaves its rows, so a later row may lie before the first.
+  static constexpr bool kStrided = false;
+  // A blocked tile interleaves its rows, so a later row may lie before the first.
   static constexpr int kBytesBeforeFirstRow = Side::kScaleLayout == Layout::blocked ? 128 * 4 : 0;
 
   CONSTEXPR u32 global_offset(u32 column) { return Side::scale_offset(column); }
@@ -150,6 +150,7 @@ class Staged {
     u32 first_row;
     u32 round_k;
     u32 k;
+    const u8* held_scales = nullptr;
 
     METHOD Piece piece(int fragment, int index) const {
       using Image = ValueImage<Side>;
@@ -161,6 +162,10 @@ class Staged {
 
     template <typename Scale>
     METHOD Scale scale(int fragment, int column) const {
+      if constexpr (Side::kHeldScales) {
+        return held_scales[(first_row + fragment * kFragmentRows + lane_row()) * kHeldRowBytes +
+                           (round_k + k) / kChunkK + lane_group()];
+      }
       using Image = ScaleImage<Side>;
       // A round may be half of an aiter unit.
       const u32 step_column = (k + (Image::kColumns * Side::kBlockK > kTileK ? round_k & kTileK : 0)) / Side::kBlockK;

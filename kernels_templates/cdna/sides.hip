@@ -24,6 +24,7 @@ struct Side {
   static constexpr int kFragments = kWaveFragments;
   static constexpr bool kWholeFragments = false;
   static constexpr bool kGathered = false;
+  static constexpr bool kHeldScales = false;
   static constexpr int kPiecesPerChunk = kPacked ? 1 : kFp8 ? 2 : 4;
   // In pieces of a row: from one group of lanes to the next, and between the pieces of a lane.
   static constexpr int kGroupStride = kFp8 ? 1 : kPiecesPerChunk;
@@ -69,6 +70,7 @@ struct Weights : Side<kWeightFormat, DType::fp4, kWeightLayout, kWeightScaleLayo
 
 struct GivenActivations : Side<kAFormat, kAType, Layout::plain, kAScaleLayout, kTileM, kFragmentsM> {
   static constexpr bool kGathered = kGathers;
+  static constexpr bool kHeldScales = kHeldRowBytes != 0;
 
   DEVICE int first_row(const Wave& wave) { return wave.m * (kFragments * kFragmentRows); }
   DEVICE Row row(const KernelArguments& args, const Tile& tile, int index) {

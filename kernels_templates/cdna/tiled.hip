@@ -10,9 +10,11 @@
 // The generator also defines kStaggered, kLoopedRounds, and a round's kCopies for each wave and kStageBytes.
 #pragma once
 #include "cdna/finish.hip"
+#include "cdna/held_scales.hip"
 #include "cdna/images.hip"
 #include "cdna/row_factors.hip"
 
+constexpr int kRingBytes = kStages * kStageBytes;
 constexpr int kWeightCopies = Staged<Weights>::kCopies;
 static_assert(kCopies == kWeightCopies + Staged<Activations>::kCopies);
 static_assert(kStageBytes == Staged<Weights>::kBytes + Staged<Activations>::kBytes);
@@ -41,8 +43,10 @@ class LdsPipeline {
       : weights_(args, tile), activations_(args, tile), tile_(tile), wave_(wave), lds_(lds) {}
 
   METHOD void fill() const {
+    const HeldScales held(tile_);
     repeat<kFilledRounds>([&]<int kRound>() INLINED {
       repeat<kCopies>([&]<int kCopy>() INLINED { copy<kCopy, is_ragged(kRound)>(kRound, kRound); });
+      if constexpr (Activations::kHeldScales && kRound == 0) held.request(lds_address(lds_) + kRingBytes);
     });
   }
 
@@ -150,7 +154,7 @@ class LdsPipeline {
   METHOD typename Staged<Side>::Step source(const Position& at) const {
     const u8* const part = lds_ + at.stage * kStageBytes + (__is_same(Side, Weights) ? 0 : Staged<Weights>::kBytes);
     return {part, static_cast<u32>(Side::first_row(wave_)), static_cast<u32>(round_k(tile_, at.round)),
-            static_cast<u32>(wave_.first_k() + at.step * kStepK)};
+            static_cast<u32>(wave_.first_k() + at.step * kStepK), lds_ + kRingBytes};
   }
 
   Staged<Weights> weights_;
@@ -165,7 +169,7 @@ class LdsPipeline {
 static_assert(kLoopedRounds == 0 || kLoopedRounds + kStages + kRagged <= kRounds);
 
 KERNEL(kThreads) fp4jit_multiply(KERNEL_PARAMETERS) {
-  SHARED u8 lds[greater(kStages * kStageBytes, kFinishBytes)];
+  SHARED u8 lds[greater(kRingBytes + kTileM * kHeldRowBytes, kFinishBytes)];
   const KernelArguments args = KERNEL_ARGUMENTS;
   const Scheduler scheduler(args);
   if (scheduler.is_idle()) return;

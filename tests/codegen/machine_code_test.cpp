@@ -75,6 +75,7 @@ TEST_CASE("Every knob changes the machine code") {
     vary_new_knobs(*family, {.op = Op::mxfp4_w4a8, .m = 2048, .n = 2048, .k = 8192}, target, seen);
     vary_new_knobs(*family, products_of({Op::mxfp4_w4a8, 1024, 2880, 2880, 32, 4}).up, target, seen);
     vary_new_knobs(*family, products_of(kLayer).up, target, seen);
+    vary_new_knobs(*family, products_of({Op::mxfp4, 8192, 7168, 256, 256, 8}).up, target, seen);
     vary_new_knobs(*family, at_m(products_of(kLayer).down, 1), target, seen);
     for (const ExtraKnob& knob : family->extra_knobs()) {
       // There the problem allows just one of these.

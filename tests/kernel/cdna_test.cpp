@@ -59,6 +59,13 @@ TEST_CASE("Waves sweep over ragged rows, columns and steps", "[cdna]") {
         "sweep:tile=32x128x128,waves=1x2x1,quant=separate,turns=2"}});
 }
 
+TEST_CASE("The scales of A stay in LDS over long and ragged rows", "[cdna]") {
+  check_each_store({{{Op::mxfp4, 70, 48, 8320, 2, DType::fp4}, "tiled:tile=48x32x256,waves=1x2x1,stages=3,hold=1"},
+                    // A wave has more rows than lanes.
+                    {{.op = Op::mxfp4_w4a8, .m = 90, .n = 40, .k = 384, .rule = Rule::rceil},
+                     "tiled:tile=80x32x128,stages=2,stagger=1,hold=1"}});
+}
+
 TEST_CASE("A gfx950 knob that cannot apply is refused with the way out", "[cdna]") {
   const Problem plain{.m = 64, .n = 512, .k = 1024};
   const auto [problem, config, way_out] = GENERATE_COPY(table<Problem, std::string, std::string>({
@@ -75,6 +82,7 @@ TEST_CASE("A gfx950 knob that cannot apply is refused with the way out", "[cdna]
       {plain, "sweep:tile=64x128x256,waves=1x2x1,turns=3", "a multiple of 16 columns"},
       {{.m = 64, .n = 512, .k = 8192}, "sweep:tile=64x128x256,waves=1x2x1,turns=2", "use another family"},
       {plain, "sweep:tile=64x160x128,turns=2", "use more turns"},
+      {plain, "tiled:tile=64x64x128,waves=2x2x1,stages=2,hold=1", "use hold=0"},
       {plain, "slot:tile=1x16x128", "use another family"},
       {products_of({Op::mxfp4, 1, 7168, 256, 257, 9}).down, "slot:tile=1x16x256,waves=1x1x2", "9 teams of 2 waves"},
   }));

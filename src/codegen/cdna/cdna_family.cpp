@@ -227,6 +227,7 @@ void CdnaFamily::emit(const Variant& variant, SourceBuilder& source) const {
       .constant("kRounds", partition.rounds)
       .constant("kRagged", partition.ragged)
       .constant("kTurns", turns_of(variant.config))
+      .constant("kHeldRowBytes", held_row_bytes(variant, partition))
       .constant("kShares", shares(variant.config))
       .constant("kWritesThrough", variant.config.extra(kThroughKnob.name) != 0)
       .constant("kPassFragments", pass_fragments(partition))

@@ -29,7 +29,7 @@ Stage stage_of(const Variant& variant, std::initializer_list<Side> sides) {
   const std::int64_t chunks = variant.config.tile_k / 32;
   for (const Side& side : sides) {
     add(side.rows * chunks * side.pieces_per_chunk(), 16);
-    if (!side.packed && !side.fp8_scales) continue;
+    if ((!side.packed && !side.fp8_scales) || side.held_scales) continue;
     const std::int64_t columns = chunks * side.scales_per_chunk;
     const bool whole_words = variant.problem.k / 32 * side.scales_per_chunk % 4 == 0;
     if (side.scale_layout == Layout::aiter) {

@@ -24,6 +24,7 @@ Partition::Partition(const Variant& variant)
     : a{.packed = is_quantised_ahead(variant.config) || variant.problem.a_dtype == DType::fp4,
         .fp8 = variant.problem.a_dtype == DType::fp8,
         .fp8_scales = variant.problem.a_dtype == DType::fp8 && is_mxfp8(variant.problem.rule),
+        .held_scales = variant.config.extra(kHoldKnob.name) != 0,
         .scale_layout = is_quantised_ahead(variant.config) ? Layout::aiter : variant.problem.a_scale_layout,
         .scales_per_chunk = 32 / block_size(a_format_of(variant.problem.op)),
         .rows = variant.config.tile_m,
@@ -38,6 +39,10 @@ Partition::Partition(const Variant& variant)
       waves(variant.config.waves()),
       ragged(variant.problem.k % (std::int64_t{variant.config.tile_k} * variant.config.split_k) != 0),
       whole_sums(variant.config.waves_k == 1 && variant.config.split_k == 1) {}
+
+int held_row_bytes(const Variant& variant, const Partition& partition) {
+  return partition.a.held_scales ? 4 * ((partition.rounds * (variant.config.tile_k / kStepK)) | 1) : 0;
+}
 
 bool may_be_swapped(const Problem& problem) {
   return problem.m == 1 && problem.a_dtype == DType::fp4 && !is_grouped(problem);

@@ -20,11 +20,15 @@ inline constexpr ExtraKnob kTurnsKnob{"turns", 64};
 inline int turns_of(const Config& config) { return config.extra(kTurnsKnob.name); }
 inline int columns_of_turn(const Config& config) { return config.tile_n / std::max(turns_of(config), 1); }
 
+// In the family tiled: the scales of A stay in LDS over all of K.
+inline constexpr ExtraKnob kHoldKnob{"hold", 1};
+
 // One operand as a kernel's loop loads it.
 struct Side {
   bool packed = true;
   bool fp8 = false;
   bool fp8_scales = false;
+  bool held_scales = false;
   Layout scale_layout = Layout::plain;
   int scales_per_chunk = 1;
   int rows = 0;       // per tile
@@ -55,6 +59,9 @@ struct Partition {
   [[nodiscard]] int slots() const { return a.fragments * b.fragments; }
   [[nodiscard]] int sum_registers() const { return 4 * slots(); }
 };
+
+// As kHeldRowBytes in kernels_templates/cdna/held_scales.hip.
+int held_row_bytes(const Variant& variant, const Partition& partition);
 
 // Legality must not depend on the run-time N of a swapped product, which has one row of FP4 activations.
 bool may_be_swapped(const Problem& problem);

@@ -79,7 +79,7 @@ class RoundsModel {
       return problem.grouping == Grouping::moe_up || has_row_factors(problem) ? 2 * real(problem.k) : values;
     // Each row's scales are in a line of their own, which seldom outlasts a round.
     const double share = pipeline_.into_registers ? prices_.scale_lines_in_registers_share : prices_.scale_lines_share;
-    const double scales = a.packed || a.fp8_scales ? rows * 128 * share * partition_.rounds : 0;
+    const double scales = (a.packed || a.fp8_scales) && !a.held_scales ? rows * 128 * share * partition_.rounds : 0;
     const double fetches = pipeline_.into_registers ? 1 + (prices_.each_wave_share * (config.waves_n - 1)) : 1;
     return fetches * ((values * (a.packed && config.tile_k == kStepK ? half_lines() : 1)) + scales);
   }
