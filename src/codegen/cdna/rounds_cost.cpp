@@ -47,7 +47,7 @@ class RoundsModel {
   [[nodiscard]] double columns() const { return real(variant_.problem.n) / real(variant_.tiles_n()); }
 
   // What loading and storing costs any family.
-  [[nodiscard]] Work traffic(double loaded_rows) const {
+  [[nodiscard]] Work traffic(double beside_weights) const {
     const auto& [problem, config, target] = variant_;
     const double weights = columns() * real(problem.k) * partition_.b.bytes_per_value();
     const double rows = rows_in_tile(variant_);
@@ -56,37 +56,48 @@ class RoundsModel {
         is_routed(problem) && !in_order ? 1 : real(variant_.tiles_m() * problem.l) / expected_matrices(problem);
     const double own_rows = rows * real(problem.k) * partition_.a.bytes_per_value();
     const double given_rows = problem.grouping == Grouping::moe_up ? own_rows / real(problem.topk) : own_rows;
-    const bool halves = problem.b_layout == Layout::plain && config.tile_k == kStepK && turns_of(config) == 0;
-    return {.loaded = pipeline_.teams * ((weights * (halves ? half_lines() : 1)) + loaded_rows),
+    return {.loaded = pipeline_.teams * (weights + beside_weights),
             .read = pipeline_.teams * ((weights / shared_by) + (given_rows / real(variant_.tiles_n()))),
             .written = pipeline_.teams * rows * real(bytes_of(problem.out_dtype, output_columns(problem))) /
                        real(variant_.tiles_n()),
-            .latency = prices_.start + (prices_.start_wave * waves_) + (is_grouped(problem) ? kLatency : 0) +
+            .ending = prices_.wave * waves_ / kSimds,
+            .latency = prices_.start + (is_grouped(problem) ? kLatency : 0) +
                        (in_order && problem.grouping == Grouping::moe_up ? prices_.gathering : 0)};
   }
 
-  // Half a cache line per row is fetched whole, and its other half may be gone by the next round.
-  [[nodiscard]] double half_lines() const {
-    return pipeline_.into_registers ? prices_.half_lines_in_registers_share : prices_.half_lines_share;
+  // Plain rows leave parts of cache lines for later: most of a line of scales, and half a line of codes where a wave or
+  // a round takes one step. Those are fetched again unless the L1 holds all that is touched meanwhile.
+  [[nodiscard]] double fetched_again() const {
+    const auto& [problem, config, target] = variant_;
+    const Side& a = partition_.a;
+    const bool by_steps = pipeline_.into_registers;
+    const double steps = by_steps ? config.waves_k : config.tile_k / kStepK;  // between two uses of a line
+    const double rows = pipeline_.held_chunks != 0 ? 0 : rows_in_tile(variant_);
+    const double of_codes = (problem.b_layout == Layout::plain ? columns() : 0) + (a.packed ? rows : 0);
+    const double of_scales = (partition_.b.scale_layout == Layout::plain ? columns() : 0) +
+                             ((a.packed || a.fp8_scales) && !a.held_scales ? rows : 0);
+    const double touched =
+        by_steps ? steps * (((columns() + of_codes) / 2) + of_scales + (config.waves_n * rows * a.pieces_per_chunk()))
+                 : (steps * (columns() + (rows * a.pieces_per_chunk())) / 2) + of_scales;
+    const double evicted =
+        1 / (1 + std::pow((by_steps ? prices_.kept_lines_in_registers : prices_.kept_lines) / touched, 4));
+    const bool halves = config.tile_k == kStepK || (by_steps && partition_.steps > 1);
+    const double lines =
+        (prices_.scale_lines_share * of_scales) + (halves ? prices_.half_lines_share * of_codes * steps / 2 : 0);
+    return evicted * lines * 128 * real(problem.k) / (steps * kStepK);
   }
 
   [[nodiscard]] double loaded_rows() const {
     const auto& [problem, config, target] = variant_;
-    const Side& a = partition_.a;
-    const double rows = rows_in_tile(variant_);
-    const double values = rows * real(problem.k) * a.bytes_per_value();
+    const double values = rows_in_tile(variant_) * real(problem.k) * partition_.a.bytes_per_value();
     if (pipeline_.held_chunks != 0)
       return problem.grouping == Grouping::moe_up || has_row_factors(problem) ? 2 * real(problem.k) : values;
-    // Each row's scales are in a line of their own, which seldom outlasts a round.
-    const double share = pipeline_.into_registers ? prices_.scale_lines_in_registers_share : prices_.scale_lines_share;
-    const double scales = (a.packed || a.fp8_scales) && !a.held_scales ? rows * 128 * share * partition_.rounds : 0;
-    const double fetches = pipeline_.into_registers ? 1 + (prices_.each_wave_share * (config.waves_n - 1)) : 1;
-    return fetches * ((values * (a.packed && config.tile_k == kStepK ? half_lines() : 1)) + scales);
+    return values * (pipeline_.into_registers ? 1 + (prices_.each_wave_share * (config.waves_n - 1)) : 1);
   }
 
   [[nodiscard]] Work tile_work() const {
     const auto& [problem, config, target] = variant_;
-    Work work = traffic(loaded_rows());
+    Work work = traffic(loaded_rows() + fetched_again());
     const double steps = partition_.rounds * partition_.steps;
     work.in_flight = pipeline_.rounds_in_flight * work.loaded / partition_.rounds;
     work.mfmas = steps * mfmas_of_step();
@@ -98,7 +109,7 @@ class RoundsModel {
     const bool activates = problem.activation != Activation::none;
     const double slots = real(partition_.slots()) * partition_.waves / kSimds;
     const double real_slots = rows_in_tile(variant_) * config.tile_n / (kFragmentRows * kFragmentRows * kSimds);
-    work.ending =
+    work.ending +=
         activates
             ? real_slots * (prices_.activated_slot + (is_unscaled(problem.out_dtype) ? 0 : prices_.requantised_slot))
             : prices_.stored_slot * slots / config.waves_k;
