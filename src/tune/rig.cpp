@@ -126,11 +126,21 @@ Rig::Rig(Device& device, Compiler& compiler, const Problem& problem, Spread spre
 }
 
 Rig::Rig(Device& device, const MoeProblem& layer)
-    : device_(device), samples_(is_sampled(products_of(layer).up, device)), grouped_(true), stream_(device) {
-  const auto [up, down] = products_of(layer);
-  const WorkloadOptions options = rotation_of(up, device.info());
-  workload_ = std::make_unique<LayerWorkload>(device, operands_to_time(up, device, options),
-                                              random_grouped_operands(down, device.info().target, options.seed + 1),
+    : device_(device),
+      samples_(is_sampled(products_of(layer).up, device)),
+      grouped_(true),
+      stream_(device),
+      layer_(layer) {
+  // A large layer's products are first checked in rigs of their own, and all would hold their weights in host memory.
+  if (!samples_) draw_layer();
+}
+
+void Rig::draw_layer() {
+  if (workload_) return;
+  const auto [up, down] = products_of(layer_);
+  const WorkloadOptions options = rotation_of(up, device_.info());
+  workload_ = std::make_unique<LayerWorkload>(device_, operands_to_time(up, device_, options),
+                                              random_grouped_operands(down, device_.info().target, options.seed + 1),
                                               options.rotation_bytes, options.max_copies);
 }
 
@@ -169,6 +179,7 @@ std::optional<std::string> Rig::check(const Contestant& contestant) {
 }
 
 std::optional<std::string> Rig::check(const LayerCall& call) {
+  draw_layer();
   workload_->poison(stream());
   call_of(call)(0);
   return workload_->check(stream());
@@ -180,6 +191,7 @@ Measurement Rig::time(const Contestant& contestant, const TimingEffort& effort) 
 }
 
 Measurement Rig::time(const LayerCall& call, const TimingEffort& effort) {
+  draw_layer();
   if (device_.info().simulated) return {.us = estimated_us(call_of(call), 1)};
   return measured(call_of(call), true, effort);
 }

@@ -38,7 +38,7 @@ class Rig {
   Rig(Device& device, const MoeProblem& layer);
 
   [[nodiscard]] Stream stream() const { return stream_.get(); }
-  [[nodiscard]] CheckedOperands& workload() { return *workload_; }
+  [[nodiscard]] CheckedOperands& workload() { return *workload_; }  // of a product
 
   // What a layer's product takes beside its Arguments. Nothing for other problems.
   [[nodiscard]] Routing routing() const;
@@ -62,6 +62,7 @@ class Rig {
 
   [[nodiscard]] Call call_of(const Contestant& contestant) const;
   [[nodiscard]] Call call_of(const LayerCall& call) const;
+  void draw_layer();
   double estimated_us(const Call& call, int groups_per_tile);
   Measurement measured(const Call& call, bool checked, const TimingEffort& effort);
   double one_call_us(const Call& call);
@@ -72,6 +73,7 @@ class Rig {
   bool grouped_;
   OwnedStream stream_;
   std::unique_ptr<CheckedOperands> workload_;
+  MoeProblem layer_;
 };
 
 // A call cannot be faster than this: the longer of moving each operand once and of the arithmetic, at the chip's peak.

@@ -185,7 +185,9 @@ class RoundsModel {
     };
     if (!is_grouped(problem) || pipeline_.teams > 1) return cycles_of(workgroups_);
 
-    const double apart = row_tile_deviation(problem, config.tile_m) * real(variant_.tiles_n());
+    // Where the tiles would just fill the chip, one expert with more rows than a tile adds a round.
+    const double least = rows_of_one_matrix(problem) > config.tile_m / 2 && config.tile_m > 1 ? 1 : 0;
+    const double apart = std::max(row_tile_deviation(problem, config.tile_m), least) * real(variant_.tiles_n());
     const double mean =
         (cycles_of(std::max(workgroups_ - apart, 1.0)) + cycles_of(workgroups_) + cycles_of(workgroups_ + apart)) / 3;
     const double idle = real(most_row_tiles(problem, problem.m, config.tile_m) * variant_.tiles_n()) - workgroups_;
