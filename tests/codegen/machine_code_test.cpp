@@ -41,6 +41,7 @@ std::multimap<std::string, Config> neighbours(const Config& base, const Family& 
   for (const ExtraKnob& knob : family.extra_knobs()) {
     const int value = base.extra(knob.name) == 0 ? std::min(knob.most, 3) : 0;
     near.emplace(knob.name, base)->second.set_extra(knob.name, value);
+    if (value == 0) near.emplace(knob.name, base)->second.set_extra(knob.name, 2 * base.extra(knob.name));
   }
   return near;
 }
@@ -72,6 +73,7 @@ TEST_CASE("Every knob changes the machine code") {
       vary_new_knobs(*family, problem, target, seen);
     }
     vary_new_knobs(*family, {.m = 256, .n = 2048, .k = 1024}, target, seen);
+    vary_new_knobs(*family, {.m = 4096, .n = 4096, .k = 256, .a_dtype = DType::fp4}, target, seen);
     vary_new_knobs(*family, {.op = Op::mxfp4_w4a8, .m = 2048, .n = 2048, .k = 8192}, target, seen);
     vary_new_knobs(*family, products_of({Op::mxfp4_w4a8, 1024, 2880, 2880, 32, 4}).up, target, seen);
     vary_new_knobs(*family, products_of(kLayer).up, target, seen);

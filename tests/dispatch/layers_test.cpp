@@ -52,8 +52,10 @@ TEST_CASE_METHOD(Fixture, "an untuned layer takes four launches at most, and thr
   handle.moe(problem, workload.arguments(), stream);
   CHECK(workload.check(stream).value_or(kNoFault) == kNoFault);
   const bool quantises = problem.op == Op::mxfp4;
-  const bool sums_itself = handle.explain_moe(problem).config.find("teams=1") != std::string::npos;
-  CHECK(watched->launches == (problem.tokens == 1 && !quantises ? 3 : 4) - (sums_itself ? 1 : 0));
+  const std::string config = handle.explain_moe(problem).config;
+  const bool lists = problem.tokens > 1 || (quantises && !config.starts_with("slot:"));
+  const bool sums = config.find("teams=1") == std::string::npos && config.find("+ slot:") == std::string::npos;
+  CHECK(watched->launches == 2 + (lists ? 1 : 0) + (sums ? 1 : 0));
   CHECK(watched->fills == 0);
   CHECK(watched->allocations == 0);
 }

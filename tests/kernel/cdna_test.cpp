@@ -83,6 +83,9 @@ TEST_CASE("A gfx950 knob that cannot apply is refused with the way out", "[cdna]
       {{.m = 64, .n = 512, .k = 8192}, "sweep:tile=64x128x256,waves=1x2x1,turns=2", "use another family"},
       {plain, "sweep:tile=64x160x128,turns=2", "use more turns"},
       {plain, "tiled:tile=64x64x128,waves=2x2x1,stages=2,hold=1", "use hold=0"},
+      {{.m = 20, .n = 193, .k = 512, .a_dtype = DType::fp4},
+       "sweep:tile=64x256x256,waves=1x2x1,turns=2",
+       "and has 256"},
       {plain, "slot:tile=1x16x128", "use another family"},
       {products_of({Op::mxfp4, 1, 7168, 256, 257, 9}).down, "slot:tile=1x16x256,waves=1x1x2", "9 teams of 2 waves"},
   }));

@@ -59,7 +59,7 @@ TEST_CASE("a fit takes the variants that passed, and reports those that it canno
 
 TEST_CASE("a fit learns gfx950's prices for a layer") {
   cdna::Prices chip;
-  chip.start *= 3;
+  chip.cold_code *= 3;
   chip.memory_share *= 1.4;
   const auto contests_of = [&](std::int64_t intermediate) {
     std::vector<Contest> contests;

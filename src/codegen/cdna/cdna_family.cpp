@@ -74,7 +74,7 @@ std::optional<std::string> why_too_large(const Variant& variant, const Partition
     return fmt::format("it would spill: a lane holds {} sums, and at most {} fit; use more waves", sums, kMaxSums);
   const int needed = registers_of(variant, partition, pipeline);
   const int share = 2 * kPerKind / static_cast<int>(ceil_div(pipeline.teams * partition.waves, kSimds)) / 8 * 8;
-  if (const int available = std::min(share, kPerKind + sums); needed > available) {
+  if (const int available = std::min(share, kPerKind + (pipeline.loads_conditionally ? 0 : sums)); needed > available) {
     return fmt::format("it would spill: a lane needs about {} registers, and has {}", needed, available);
   }
   constexpr int kMaxInstructions = 5000;

@@ -30,6 +30,8 @@ struct Pipeline {
   double rounds_in_flight = 0;
   int teams = 1;        // of the config's waves
   int held_chunks = 0;  // where a team holds one row of A in LDS: the chunks of 32 values that each thread brings
+  // LLVM 21 crashes if a value that is loaded under a condition gets one of the registers that are meant for sums.
+  bool loads_conditionally = false;
 };
 
 class CdnaFamily : public Family {

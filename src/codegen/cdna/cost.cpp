@@ -127,7 +127,8 @@ int registers_of(const Variant& variant, const Partition& partition, const Pipel
 
 bool keeps_sums_apart(const Variant& variant, const Partition& partition, const Pipeline& pipeline) {
   // Two waves would have 256 each, but the count is rough.
-  return pipeline.teams * partition.waves <= kSimds && registers_of(variant, partition, pipeline) > 224;
+  return !pipeline.loads_conditionally && pipeline.teams * partition.waves <= kSimds &&
+         registers_of(variant, partition, pipeline) > 224;
 }
 
 double prepare_cycles(const Variant& variant) {

@@ -57,7 +57,8 @@ class Slot final : public CdnaFamily {
             .drains = config.stages == 1 && teams_of(problem) * partition.waves <= kSimds,
             .rounds_in_flight = rounds_in_flight(partition, config.stages),
             .teams = teams_of(problem),
-            .held_chunks = own_chunks};
+            .held_chunks = own_chunks,
+            .loads_conditionally = true};
   }
 
   void emit_pipeline(const Variant& variant, const Partition& partition, SourceBuilder& source) const override {

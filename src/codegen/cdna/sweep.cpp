@@ -63,7 +63,8 @@ class Sweep final : public CdnaFamily {
             .lds_bytes = (partition.rounds * stage.bytes) + (4 * (variant.config.tile_m + variant.config.tile_n)),
             .unrolled_rounds = 2 * partition.rounds,
             .instructions_per_step = partition.a.slab_registers() / 3,
-            .into_registers = true};
+            .into_registers = true,
+            .loads_conditionally = true};
   }
 
   void emit_pipeline(const Variant& variant, const Partition& partition, SourceBuilder& source) const override {
