@@ -134,6 +134,22 @@ std::optional<std::string> check_drawn_layer(const Layer& layer, const Config& u
   return check_layer(std::move(up), std::move(down), up_config, down_config);
 }
 
+Job layer_job(Random& random, const MoeProblem& problem, const Config& up, const Config& down, Traffic traffic) {
+  const Layer layer = products_of(problem);
+  return {fmt::format("{} + {} {}", text_of(layer.up, up), text_of(layer.down, down), name_of(traffic)),
+          {{layer.up, up}, {layer.down, down}},
+          [=, seed = random.bits()] { return check_drawn_layer(layer, up, down, traffic, seed); }};
+}
+
+// At the layer's tokens, and at one.
+void add_under_all_traffic(Random& random, MoeProblem problem, const Config& up, const Config& down,
+                           std::vector<Job>& jobs) {
+  for (const std::int64_t tokens : {problem.tokens, std::int64_t{1}}) {
+    problem.tokens = tokens;
+    for (const Traffic traffic : kTraffics) jobs.push_back(layer_job(random, problem, up, down, traffic));
+  }
+}
+
 // Each pair of variants runs under every kind of traffic, and on one token, whose slots are not sorted.
 void check_layers(Op op) {
   Random random(test_seed() * 16 + 8 + static_cast<std::uint64_t>(op));
@@ -144,12 +160,7 @@ void check_layers(Op op) {
     if (op == Op::mxfp4_w4a8) choose_fp8_kind(sample, problem);
     const Config up = sampler.any(products_of(problem).up);
     const Config down = sampler.any(products_of(problem).down);
-    const auto add = [&](Traffic traffic) {
-      const Layer layer = products_of(problem);
-      jobs.push_back({fmt::format("{} + {} {}", text_of(layer.up, up), text_of(layer.down, down), name_of(traffic)),
-                      {{layer.up, up}, {layer.down, down}},
-                      [=, seed = random.bits()] { return check_drawn_layer(layer, up, down, traffic, seed); }});
-    };
+    const auto add = [&](Traffic traffic) { jobs.push_back(layer_job(random, problem, up, down, traffic)); };
     std::ranges::for_each(kTraffics, add);
     problem.tokens = 1;
     add(Traffic::uniform);
@@ -181,15 +192,7 @@ TEST_CASE("Layers whose second product adds each token's outputs", "[property][e
     if (is_fp8) choose_fp8_kind(sample, problem);
     const Config up = sampler.any(products_of(problem).up);
     const Config down = random_teams(random, products_of(problem).down);
-    for (const std::int64_t tokens : {problem.tokens, std::int64_t{1}}) {
-      problem.tokens = tokens;
-      const Layer layer = products_of(problem);
-      for (const Traffic traffic : kTraffics) {
-        jobs.push_back({fmt::format("{} + {} {}", text_of(layer.up, up), text_of(layer.down, down), name_of(traffic)),
-                        {{layer.up, up}, {layer.down, down}},
-                        [=, seed = random.bits()] { return check_drawn_layer(layer, up, down, traffic, seed); }});
-      }
-    }
+    add_under_all_traffic(random, problem, up, down, jobs);
   }
   check_jobs(jobs);
 }
@@ -218,15 +221,8 @@ TEST_CASE("Layers whose products convert their own rows", "[property][experts][s
     problem.intermediate = round_up(problem.intermediate, 32);
     const Config up = random_slot_variant(random, products_of(problem).up);
     const Config down = random_slot_variant(random, products_of(problem).down);
-    for (const int tokens : {3, 1}) {
-      problem.tokens = tokens;
-      const Layer layer = products_of(problem);
-      for (const Traffic traffic : kTraffics) {
-        jobs.push_back({fmt::format("{} + {} {}", text_of(layer.up, up), text_of(layer.down, down), name_of(traffic)),
-                        {{layer.up, up}, {layer.down, down}},
-                        [=, seed = random.bits()] { return check_drawn_layer(layer, up, down, traffic, seed); }});
-      }
-    }
+    problem.tokens = 3;
+    add_under_all_traffic(random, problem, up, down, jobs);
   }
   check_jobs(jobs);
 }
