@@ -1,6 +1,7 @@
 #include "db/lookup.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <map>
 #include <tuple>
@@ -69,13 +70,21 @@ double cost_over_heuristic(const Problem& problem, const Config& config, const T
   return rank_cost(problem, config, target) / rank_cost(problem, heuristic_config(problem, target), target);
 }
 
+// For dense products of many rows, NVIDIA's model errs less than a winner loses at another power of two of M.
+bool may_be_misjudged(const Problem& home, const Problem& problem, const Target& target) {
+  constexpr std::int64_t kManyRows = 512;
+  const auto octave = [](std::int64_t m) { return std::bit_ceil(static_cast<std::uint64_t>(m)); };
+  return target.vendor != Vendor::nvidia || is_grouped(problem) || problem.m < kManyRows ||
+         octave(problem.m) == octave(home.m);
+}
+
 // Tiles that fill the chip once for one problem can need a second round for its neighbour. The cost model sees that.
 // What it holds against the variant on the problem where it won does not count.
 bool carries_over(const Entry& entry, const Problem& problem, const Target& target) {
   const double here = cost_over_heuristic(problem, entry.config, target);
   if (here <= kToleratedLoss) return true;
   const Problem& home = entry.key.problem;
-  return !why_illegal(home, entry.config, target) &&
+  return may_be_misjudged(home, problem, target) && !why_illegal(home, entry.config, target) &&
          here <= kToleratedLoss * cost_over_heuristic(home, entry.config, target);
 }
 

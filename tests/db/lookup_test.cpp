@@ -136,6 +136,13 @@ TEST_CASE("the nearest entry is passed over where its tiles do not suit") {
   const std::vector both{database_of(
       {entry(1, one_token), entry(16, "mma:tile=16x128x1024,waves=1x8x1,stages=3,split=2,cluster=1,overlap=1")})};
   CHECK(choose_config(both, {.m = 9, .n = 7168, .k = 2048}, h100).config.tile_n == 128);
+  // Its 33 workgroups for each row of tiles fill the chip once at the M where it won.
+  const auto with_rows = [](std::int64_t m) {
+    return Problem{Op::mxfp4_w4a16, m, 5120, 5120, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1};
+  };
+  const char* const streamed = "wgmma:tile=256x128x256,waves=1x8x1,stages=2,overlap=2,streamk=33,tma=1";
+  CHECK(origin(with_rows(1024), streamed, with_rows(1000)) == Origin::nearest);
+  CHECK(origin(with_rows(1024), streamed, with_rows(2048)) == Origin::heuristic);
   // An exact entry is never doubted.
   CHECK(origin(tuned, one_token, tuned) == Origin::exact);
 }
