@@ -19,8 +19,11 @@ DEVICE float one_over(float value) {
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(value));
   return inverse;
 }
-DEVICE float at_most(float value, float limit) { return value > limit ? limit : value; }
-DEVICE float within(float value, float limit) { return value > limit ? limit : value < -limit ? -limit : value; }
+DEVICE float at_most(float value, float limit) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(value) : "f"(limit));
+  return value;
+}
+DEVICE float within(float value, float limit) { return -at_most(-at_most(value, limit), limit); }
 #endif
 
 constexpr float kLog2OfE = 1.44269504f;

@@ -16,8 +16,8 @@ struct LeadingArguments {
 };
 
 // The parts of a workspace behind its counters, in their order. A program gives each its size.
-enum class Region { prepared, partials };
-constexpr int kRegions = static_cast<int>(Region::partials) + 1;
+enum class Region { prepared, partials, widened };
+constexpr int kRegions = static_cast<int>(Region::widened) + 1;
 
 // Some rows of one expert, in a list of them. One without rows ends the list.
 struct alignas(8) ListedTile {

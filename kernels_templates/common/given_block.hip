@@ -39,7 +39,7 @@ class GivenBlock {
     if constexpr (kType == DType::fp4) {
       return e2m1_value(words_[index / 8] >> index % 8 * 4) * e8m0_value(scale_);
     } else if constexpr (kType == DType::fp8) {
-      return e4m3_value(words_[index / 4] >> index % 4 * 8 & 0xFF) * e8m0_value(scale_);
+      return e4m3_value_at(words_[index / 4], index % 4) * e8m0_value(scale_);
     } else if constexpr (kType == DType::fp32) {
       return as_float(words_[index]);
     } else {

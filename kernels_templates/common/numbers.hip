@@ -85,6 +85,17 @@ DEVICE float e4m3_value(u32 byte) {
   return fp16_value((byte & 0x80) << 8 | (byte & 0x7F) << 7) * 0x1p8f;
 }
 
+// Of one of a word's four bytes.
+DEVICE float e4m3_value_at(u32 word, int index) {
+#if !defined(__AMDGCN__) && __CUDA_ARCH__ >= 890
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(word >> index / 2 * 16)));
+  return pair_value<DType::fp16>(pair, index % 2);
+#else
+  return e4m3_value(word >> index * 8 & 0xFF);
+#endif
+}
+
 template <Format kScaleFormat>
 DEVICE float scale_value(u32 byte) {
   static_assert(is_one_of(kScaleFormat, Format::mxfp4, Format::nvfp4));

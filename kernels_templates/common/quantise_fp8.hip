@@ -40,9 +40,7 @@ struct Fp8Block {
   u32 scale;  // E8M0: 1 unless the rule is MXFP8's
 
   // Without the row's scale. bf16 holds it exactly.
-  METHOD float value(int index) const {
-    return e4m3_value(codes[index / 4] >> index % 4 * 8 & 0xFF) * e8m0_value(scale);
-  }
+  METHOD float value(int index) const { return e4m3_value_at(codes[index / 4], index % 4) * e8m0_value(scale); }
 };
 
 // Takes all of a block's values or some, the bits of the whole block's largest magnitude, and one over the row's scale.

@@ -1,11 +1,19 @@
-// Rows of A for the family `wgmma8`. In each step, word i of block t lies at byte 16i + 4t, where the tensor cores pair
-// it with the weights of lane 4g + t.
+// Rows of A for the family `wgmma8`, in the order that fp8_widen.hip gives.
 #pragma once
 #include "common/fp8_row.hip"
 #include "nvidia/fp8_widen.hip"
 
-// The four lanes of a step trade words, so that each stores 32 neighbouring bytes. The whole warp calls this.
+// The whole warp calls this.
 DEVICE void store_in_step_order(const RowPlaces& places, u32 block, Words<8> words) {
+  if constexpr (kWidensAhead) {
+    if (!places.exists || block >= kTakenBlocks) return;
+    UNROLL for (int i = 0; i < 8; i += 4) {
+      at<Words<4>>(places.values + block / 4 * kStepK +
+                   word_in_step(block % 4, i)) = {{words[i], words[i + 1], words[i + 2], words[i + 3]}};
+    }
+    return;
+  }
+  // The four lanes of a step trade words, so that each stores 32 neighbouring bytes.
   UNROLL for (int lanes = 1; lanes < 4; lanes *= 2) {
     const bool upper = lane_id() & lanes;
     UNROLL for (int i = 0; i < 8; ++i) {

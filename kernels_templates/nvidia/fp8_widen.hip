@@ -36,6 +36,12 @@ CONSTEXPR int value_in_block(int word, int byte) {
   return word % 4 < 2 ? first + 8 - byte % 2 * 8 + byte / 2 : first + 25 - byte % 2 * 8 - byte / 2;
 }
 
+// Where that word lies in a row of an image. The tensor cores pair it with the weights of lane 4g + block. Where those
+// come from an image too, any order will do, and this one lets a lane store four words at once.
+CONSTEXPR u32 word_in_step(u32 block, u32 word) {
+  return kWidensAhead ? word / 4 * 64 + 16 * block + word % 4 * 4 : 16 * word + 4 * block;
+}
+
 // Two words of codes make four of operands. docs/formats.md has the bits of sm90-v1.
 DEVICE Words<4> widen_to_fp8(u32 first, u32 second, const CodeTable& table) {
   Words<4> words;
@@ -54,6 +60,13 @@ DEVICE Words<4> widen_to_fp8(u32 first, u32 second, const CodeTable& table) {
   return words;
 }
 
+DEVICE u32 byte_of(u32 word, int index) { return pick_bytes(word, 0, 0x4440 + index); }
+
+// Of a lane's two rows, in the low bytes.
+DEVICE u32 both_scales(const LaneWeights& codes) {
+  return kHasMovedBits ? codes.scales[0] : pick_bytes(codes.scales[0], codes.scales[1], 0x40);
+}
+
 // What a lane multiplies in one step.
 struct Fp8Weights {
   Words<4> operand[4];  // of each 32 values: the two rows in turn
@@ -62,44 +75,11 @@ struct Fp8Weights {
   METHOD u32 word(int row, int index) const { return operand[index / 2][index % 2 * 2 + row]; }
 };
 
-// One row's byte in each half.
-DEVICE u32 both_scales(const LaneWeights& codes) { return codes.scales[0] | codes.scales[1] << 16; }
-
-// How some steps' scales are folded into their weights.
-struct Fold {
-  u32 top_scales;  // each row's largest
-  bool holds;      // the same in a warp
-};
-
-// The whole warp calls this.
-template <int kCount>
-DEVICE Fold fold_scales(const LaneWeights (&codes)[kCount][1], bool may_fold) {
-  constexpr u32 kBoth = 0x00010001;
-  u32 top = both_scales(codes[0][0]);
-  UNROLL for (int step = 1; step < kCount; ++step) top = greater_halves(top, both_scales(codes[step][0]));
-  UNROLL for (int lanes = 1; lanes < 4; lanes *= 2) top = greater_halves(top, from_other_lane(top, lanes));
-
-  // Each sets bit 8 of a row's half.
-  const u32 is_nan = top + kBoth;
-  const auto too_deep = [&](int step) { return top - both_scales(codes[step][0]) + (255 - kDeepestFold) * kBoth; };
-  u32 faults = is_nan;
-  UNROLL for (int step = 0; step < kCount; ++step) faults |= too_deep(step);
-  if (__builtin_expect(may_fold && !__any_sync(kAllLanes, faults & 0x100 * kBoth), 1)) return {top, true};
-
-  // A block of zeros may have any scale.
-  faults = is_nan;
-  UNROLL for (int i = 0; i < 2 * kCount; ++i) {
-    const Words<4>& words = codes[i / 2][0].codes[i % 2];
-    if ((words[0] | words[1] | words[2] | words[3]) & kMagnitudeBits) faults |= too_deep(i / 2) & 0x100 << i % 2 * 16;
-  }
-  return {top, may_fold && !__any_sync(kAllLanes, faults & 0x100 * kBoth)};
-}
-
-// Each row's block lies so many binades down, by the halves of `depths`.
-DEVICE Fp8Weights widen_step(const LaneWeights& codes, u32 depths) {
+// The bytes of `depths` from `first` say how many binades down each row's block lies.
+DEVICE Fp8Weights widen_step(const LaneWeights& codes, u32 depths, int first) {
   Fp8Weights weights;
   UNROLL for (int row = 0; row < 2; ++row) {
-    const CodeTable table(row == 0 ? depths & 0xFFFF : depths >> 16);
+    const CodeTable table(byte_of(depths, first + row));
     UNROLL for (int half = 0; half < 2; ++half) {
       const Words<4> words = widen_to_fp8(codes.codes[row][2 * half], codes.codes[row][2 * half + 1], table);
       UNROLL for (int i = 0; i < 4; ++i) weights.word(row, 4 * half + i) = words[i];

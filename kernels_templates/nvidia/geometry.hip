@@ -4,8 +4,8 @@
 //
 // The generator defines, as src/codegen/nvidia/geometry.hpp explains them: kRowGroups, kTokenGroups, kPlanes,
 // kHeldSteps, kImageBytes, kGroupBytes, the places in shared memory kRingsOffset, kSumsOffset and kControlOffset,
-// kNaturalOrder, kCopiesRows, CLUSTER_SIZE and USES_TMA. It also chooses the Reduction, of exchange.hip or reduce.hip,
-// and the WeightStream, of standard_stream.hip or sm90_stream.hip.
+// kWidenedBytes, kBoxRows, kNaturalOrder, kCopiesRows, CLUSTER_SIZE and USES_TMA. It also chooses the Reduction, of
+// exchange.hip or reduce.hip, and the WeightStream, of standard_stream.hip or sm90_stream.hip.
 #pragma once
 #include "common/operands.hip"
 #include "common/scheduler.hip"
@@ -16,6 +16,7 @@ constexpr bool kRefills = kMostTurns > kStages;  // whether a warp's ring of wei
 constexpr int kMathWarps = kWavesN * kWavesK;
 constexpr int kMathThreads = 32 * kMathWarps;
 constexpr int kWarpRows = 16 * kRowGroups;
+constexpr bool kWidensAhead = kWidenedBytes != 0;
 constexpr bool kTma = USES_TMA;  // the tensor memory accelerator brings A as it is
 
 static_assert(kAType == DType::fp8 || kNaturalOrder || !(kTma || kCopiesRows));
@@ -33,7 +34,8 @@ constexpr int kRingBarriersOffset = kControlOffset + 16;
 
 constexpr int kWeightRingBytes = kStages * kRowGroups * kGroupBytes;
 static_assert(kHeldSteps * kImageBytes <= kRingsOffset);
-static_assert(kRingsOffset + kMathWarps * kWeightRingBytes <= (kSumsOffset ? kSumsOffset : kControlOffset));
+static_assert(kRingsOffset + (kWidensAhead ? kHeldSteps * kWidenedBytes : kMathWarps * kWeightRingBytes) <=
+              (kSumsOffset ? kSumsOffset : kControlOffset));
 
 DEVICE u8* weight_ring(u8* shared, u32 warp) { return shared + kRingsOffset + warp * kWeightRingBytes; }
 

@@ -1,13 +1,13 @@
 // A finished tile waits in shared memory, from where spare feeder warps store it while the next is multiplied. Without
 // this, all multiprocessors store at once, and their tensor cores wait for memory to take it. The generator defines
-// kStageOffset, which is 0 where there is no stage.
+// kStageOffset, which is 0 where there is no stage, and kStoresInBulk.
 #pragma once
 #include "nvidia/warp_epilogue.hip"
 
 class OutputStage {
   static constexpr int kStorers = kFeederWarps - 1;
-  static constexpr u32 kRowBytes = 2 * kTileN;
-  static constexpr u32 kRowChunks = kRowBytes / 16;
+  static constexpr u32 kRowBytes = 2 * kTileN + (kStoresInBulk ? 16 : 0);
+  static constexpr u32 kRowChunks = kTileN / 8;
 
  public:
   static constexpr bool kExists = kStageOffset != 0;
@@ -38,11 +38,11 @@ class OutputStage {
       u8* const first = place_of(lane_id() % 4 * 2, 2 * epilogue.own_column(group));
       UNROLL for (int i = 0; i < 2 * kTokenGroups; ++i) {
         const float* const own = sums[group] + i / 2 * 4 + i % 2;
-        const Quad values = {
-            {epilogue.transform.with_terms(own[0], terms[0]), epilogue.transform.with_terms(own[2], terms[1])}};
+        const Quad values = {{WarpEpilogue::with_terms(own[0], terms[0]), WarpEpilogue::with_terms(own[2], terms[1])}};
         at<u32>(first + (i / 2 * 8 + i % 2) * kRowBytes) = OutputSink::pack(values)[0];
       }
     }
+    if constexpr (kStoresInBulk) show_to_async_units();
     pass_on(full_);
   }
 
@@ -52,20 +52,40 @@ class OutputStage {
       const OutputSink sink(args, tile);
       if (!takes(tile, sink, false)) continue;
       full_.wait(round_);
-#pragma unroll 2
-      for (u32 chunk = thread_id() - kMathThreads - 32; chunk < tile.rows() * kRowChunks; chunk += 32 * kStorers) {
-        const u32 row = chunk / kRowChunks;
-        const u32 column = chunk % kRowChunks * 8;
-        if (kCompiledN % kTileN != 0 && !tile.has_column(column)) continue;
-        at<Words<4>>(sink.address(row, column)) = at<Words<4>>(place_of(row, 2 * column));
+      if constexpr (kStoresInBulk) {
+        store_rows(tile, sink);
+      } else {
+        store_chunks(tile, sink);
       }
       pass_on(empty_);
     }
   }
 
  private:
-  // Swizzled, so that a warp's four tokens lie in different banks.
-  METHOD u8* place_of(u32 row, u32 byte) const { return rows_ + row * kRowBytes + (byte ^ row / 2 % 4 * 32); }
+  DEVICE u32 storer_thread() { return thread_id() - kMathThreads - 32; }
+
+  METHOD void store_chunks(const Tile& tile, const OutputSink& sink) const {
+#pragma unroll 2
+    for (u32 chunk = storer_thread(); chunk < tile.rows() * kRowChunks; chunk += 32 * kStorers) {
+      const u32 row = chunk / kRowChunks;
+      const u32 column = chunk % kRowChunks * 8;
+      if (kCompiledN % kTileN != 0 && !tile.has_column(column)) continue;
+      at<Words<4>>(sink.address(row, column)) = at<Words<4>>(place_of(row, 2 * column));
+    }
+  }
+
+  METHOD void store_rows(const Tile& tile, const OutputSink& sink) const {
+#pragma unroll 1
+    for (u32 row = storer_thread(); row < tile.rows(); row += 32 * kStorers) {
+      store_in_bulk(sink.address(row, 0), place_of(row, 0), 2 * lesser(tile.n_end - tile.n, kTileN));
+    }
+    wait_until_bulk_stores_have_read();
+  }
+
+  // Padded or swizzled, so that a warp's four tokens lie in different banks.
+  METHOD u8* place_of(u32 row, u32 byte) const {
+    return rows_ + row * kRowBytes + (kStoresInBulk ? byte : byte ^ row / 2 % 4 * 32);
+  }
 
   METHOD void pass_on(Barrier barrier) {
     __syncwarp();

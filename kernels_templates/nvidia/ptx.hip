@@ -130,6 +130,15 @@ DEVICE void copy_or_zero_async(u32 destination, const u8* source, bool wanted) {
                : "memory");
 }
 
+// Likewise, if it `exists` at all. For an `if`, the compiler would branch around each copy.
+DEVICE void copy_async_if(bool exists, u32 destination, const u8* source, bool wanted = true) {
+  asm volatile(
+      "{.reg .pred exists; setp.ne.u32 exists, %3, 0; @exists cp.async.cg.shared.global.L2::128B [%0], [%1], 16, "
+      "%2;}" ::"r"(destination),
+      "l"(source), "r"(wanted ? 16 : 0), "r"(u32{exists})
+      : "memory");
+}
+
 // Reads only the word's first `bytes`.
 DEVICE void copy_part_of_word_async(u8* destination, const u8* source, u32 bytes) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(destination)), "l"(source),
@@ -178,6 +187,14 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
   METHOD void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  // One arrival for the whole warp, which all calls this.
+  METHOD void arrive_as_warp(bool wanted) const {
+    asm volatile(
+        "{.reg .pred one; elect.sync _|one, -1; setp.ne.and.u32 one, %1, 0, one;"
+        "@one mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(address),
+        "r"(u32{wanted})
+        : "memory");
+  }
   // One of the arrivals that it counts, once this thread's asynchronous copies so far have landed.
   METHOD void arrive_after_copies() const {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
@@ -196,6 +213,33 @@ struct Barrier {
   // For bytes that other workgroups of the cluster have sent.
   METHOD void wait_for_peers(u32 round) const { WAIT_FOR_ROUND("cluster"); }
 };
+
+// sm_90. One thread has TMA copy from global memory, and count the bytes at the barrier.
+template <int kBytes>
+DEVICE void copy_in_bulk(u8* destination, const u8* source, Barrier barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                   shared_address(destination)),
+               "l"(source), "n"(kBytes), "r"(barrier.address)
+               : "memory");
+}
+
+// sm_90. wgmma and TMA do not see a thread's ordinary stores to shared memory without this.
+DEVICE void show_to_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+// sm_90. Has TMA store a multiple of 16 bytes.
+DEVICE void store_in_bulk(u8* destination, const u8* source, u32 bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(destination),
+               "r"(shared_address(source)), "r"(bytes)
+               : "memory");
+}
+DEVICE void wait_until_bulk_stores_have_read() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+// sm_90. Has the cache fetch a multiple of 16 bytes.
+DEVICE void prefetch_in_bulk(const u8* source, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
+}
 
 // sm_90. Stores to the same place in the cluster's workgroup `rank`, and counts the bytes at its barrier.
 DEVICE void send_to_peer(void* place, Barrier barrier, int rank, const float (&value)[4]) {

@@ -1,7 +1,7 @@
 // A ring of activation images between the warps that fill them and the warps that multiply (sm_90).
 // Steps are counted from the start of the slice, and on through the tiles of a workgroup that takes many.
 #pragma once
-#include "nvidia/images.hip"
+#include "nvidia/widened.hip"
 
 // Tells TMA where A lies. The driver fills it in.
 struct alignas(64) TensorMap {
@@ -48,13 +48,15 @@ class ActivationRing {
 
   METHOD u8* image(Slot slot) const { return images_ + slot.index * kImageBytes; }
 
+  METHOD u8* widened(Slot slot) const { return images_ + kRingsOffset + slot.index * kWidenedBytes; }
+
   METHOD void wait_until_free(Slot slot) const {
     if (!kHoldsWholeSlice && slot.round != 0) empty(slot).wait(slot.round - 1);
   }
 
   // A warp calls this when it has converted eight tokens.
   METHOD void publish(Slot slot) const {
-    show_to_tensor_cores();
+    show_to_async_units();
     __syncwarp();
     if (lane_id() == 0) full(slot).arrive();
   }
@@ -65,22 +67,26 @@ class ActivationRing {
   // One thread has TMA bring a finished image.
   METHOD void fetch(Slot slot, const u8* prepared) const {
     full(slot).arrive_and_expect(kImageBytes);
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-                     shared_address(image(slot))),
-                 "l"(prepared), "n"(kImageBytes), "r"(full(slot).address)
-                 : "memory");
+    copy_in_bulk<kImageBytes>(image(slot), prepared, full(slot));
   }
 
   // One thread has TMA bring a step of A as it is, counted in units of 16 bits. What lies beyond A comes as zeros.
   METHOD void fetch(Slot slot, const TensorMap& map, int step, int token, int matrix) const {
-    full(slot).arrive_and_expect(kImageBytes);
-    UNROLL for (int atom = 0; atom < kPlaneAtoms; ++atom) {
+    full(slot).arrive_and_expect(kImageBytes + kWidenedBytes);
+    UNROLL for (int box = 0; box < kPlaneAtoms * kTileM / kBoxRows; ++box) {
+      const int atom = box * kBoxRows / kTileM;
       asm volatile(
           "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], "
-          "[%5];" ::"r"(shared_address(image(slot) + atom * kAtomBytes)),
-          "l"(&map), "r"(64 * (step * kPlaneAtoms + atom)), "r"(token), "r"(matrix), "r"(full(slot).address)
+          "[%5];" ::"r"(shared_address(image(slot) + box * kBoxRows * 128)),
+          "l"(&map), "r"(64 * (step * kPlaneAtoms + atom)), "r"(token + box * kBoxRows % kTileM), "r"(matrix),
+          "r"(full(slot).address)
           : "memory");
     }
+  }
+
+  // And then this, where the weights have been widened ahead.
+  METHOD void fetch_widened(Slot slot, const u8* record) const {
+    copy_in_bulk<kWidenedBytes>(widened(slot), record, full(slot));
   }
 
   METHOD void wait_until_full(Slot slot) const { wait_until_full<1>({slot}); }
@@ -88,20 +94,17 @@ class ActivationRing {
   METHOD void wait_until_full(const Slot (&slots)[kCount]) const {
     UNROLL for (const Slot slot : slots) full(slot).wait(slot.round);
     // No feeder has waited for these copies, so none could do this.
-    if constexpr (kCopiesRows) show_to_tensor_cores();
+    if constexpr (kCopiesRows) show_to_async_units();
   }
 
   // Each warp calls this when its multiplies have read the image.
-  METHOD void release(Slot slot) const {
-    if (!kHoldsWholeSlice && lane_id() == 0) empty(slot).arrive();
+  METHOD void release(Slot slot, bool wanted = true) const {
+    if constexpr (!kHoldsWholeSlice) empty(slot).arrive_as_warp(wanted);
   }
 
  private:
   METHOD Barrier full(Slot slot) const { return {barriers_ + slot.index * 16}; }
   METHOD Barrier empty(Slot slot) const { return {full(slot).address + 8}; }
-
-  // wgmma does not see ordinary stores without this.
-  DEVICE void show_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
   u8* images_;
   u32 barriers_;

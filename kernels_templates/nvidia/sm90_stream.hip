@@ -23,6 +23,9 @@ class WeightStream {
   METHOD WeightStream(const KernelArguments& args, const Tile& tile, int n, int wave_k, u8* ring)
       : next_(tile.steps.begin + wave_k),
         end_(tile.steps.end),
+        scales_end_(kept(lesser(end_of_own_scales(), kSteps - lacks_last_scales()))),
+        lacking_step_(kK % kStepK == 0 ? 0
+                                       : kept(lacks_last_scales() && end_of_own_scales() == kSteps ? kSteps - 1 : -1)),
         own_chunk_(kept(ring + chunk_offset(0, lane_id()))),
         second_chunk_(kNaturalOrder ? own_chunk_ + kCodeTileBytes : kept(ring + chunk_offset(1, lane_id()))),
         own_scales_(kept(ring + kCodeBytes + lane_id() / 4 * 4 + own_scale_offset())) {
@@ -63,11 +66,31 @@ class WeightStream {
       }
     }
     __syncwarp();
-    request<kRefills>(stage_);
-    stage_ = stage_ + kStageBytes == kWeightRingBytes ? 0 : stage_ + kStageBytes;
+    request<kRefills>(take_stage());
+  }
+
+  // Likewise for several steps, with one wait where the ring holds them all.
+  template <int kCount>
+  METHOD void next(LaneWeights (&steps)[kCount][kRowGroups]) {
+    if constexpr (kStages < kCount) {
+      UNROLL for (auto& step : steps) next(step);
+    } else {
+      wait_for_copies<kStages - kCount>();
+      __syncwarp();
+      u32 stages[kCount];
+      UNROLL for (int i = 0; i < kCount; ++i) read_block(stages[i] = take_stage(), steps[i][0]);
+      __syncwarp();
+      UNROLL for (const u32 stage : stages) request<kRefills>(stage);
+    }
   }
 
  private:
+  METHOD u32 take_stage() {
+    const u32 oldest = stage_;
+    stage_ = stage_ + kStageBytes == kWeightRingBytes ? 0 : stage_ + kStageBytes;
+    return oldest;
+  }
+
   // Swizzled where lanes read each other's chunks, which then meets no bank conflict.
   DEVICE u32 chunk_offset(u32 tile, u32 lane) {
     return tile * kCodeTileBytes + 16 * (kNaturalOrder ? lane : lane ^ (2 * tile + lane / 8 % 2));
@@ -82,28 +105,27 @@ class WeightStream {
       const Words<2> rows = at<Words<2>>(own_block_[word] + offset);
       UNROLL for (int row = 0; row < 2; ++row) own.codes[row][word] = rows[row];
     }
-    const u32 scales = at<u16>(own_scales_ + offset);
-    UNROLL for (u32 row = 0; row < sizeof(own.scales) / 4; ++row) own.scales[row] = scales >> 8 * row & 0xFF;
+    own.scales[0] = at<u16>(own_scales_ + offset);
   }
 
+  // Only the first lanes copy scales.
+  METHOD int end_of_own_scales() const { return lane_id() < kScaleBytes / 16 ? end_ : 0; }
+  // Where K ends in the middle of a step, half of those find none there.
+  DEVICE bool lacks_last_scales() { return kK % kStepK != 0 && lane_id() >= kScaleBytes / 32; }
+
+  // Beyond K the codes become zeros, and the scales repeat those before, so that they take no rare path.
   template <bool kMayCopy = true>
   METHOD void request(u32 stage) {
-    const int k = next_ * kStepK;
     UNROLL for (int group = 0; group < kRowGroups; ++group) {
-      u8* const place = own_chunk_ + stage + group * kGroupBytes;
-      if (kMayCopy && next_ < end_) {
-        copy_async<16>(place, codes_[group]);
-        // In natural order any codes will do beyond K, where the scales become zeros and A does too.
-        if constexpr (!kNaturalOrder) {
-          copy_or_zero_async(shared_address(second_chunk_ + stage + group * kGroupBytes),
-                             codes_[group] + kCodeTileBytes, within_k(k + 64));
-        } else if (within_k(k + 64)) {
-          copy_async<16>(place + kCodeTileBytes, codes_[group] + kCodeTileBytes);
-        }
-      }
-      if (kMayCopy && next_ < end_ && lane_id() < kScaleBytes / 16) {
-        copy_or_zero_async(shared_address(place + kCodeBytes), scales_[group],
-                           within_k(k + lane_id() / 2 * 2 * kBlockK));
+      if constexpr (kMayCopy) {
+        const u32 offset = stage + group * kGroupBytes;
+        const u32 place = shared_address(own_chunk_) + offset;
+        copy_async_if(next_ < end_, place, codes_[group]);
+        copy_async_if(next_ < end_, kNaturalOrder ? place + kCodeTileBytes : shared_address(second_chunk_) + offset,
+                      codes_[group] + kCodeTileBytes, within_k(next_ * kStepK + 64));
+        copy_async_if(next_ < scales_end_, place + kCodeBytes, scales_[group]);
+        if constexpr (kK % kStepK != 0)
+          copy_async_if(next_ == lacking_step_, place + kCodeBytes, scales_[group] - kScaleBytes / 2);
       }
       codes_[group] += kWavesK * kCodeBytes;
       scales_[group] += kWavesK * kScaleBytes;
@@ -114,6 +136,8 @@ class WeightStream {
 
   int next_;  // the step to request, whose sources follow
   int end_;
+  int scales_end_;    // of this lane
+  int lacking_step_;  // likewise, or -1
   const u8* codes_[kRowGroups];
   const u8* scales_[kRowGroups];
   // A lane's places in the first stage. The oldest stage lies stage_ bytes on.

@@ -24,23 +24,16 @@ DEVICE Words<4> place_moved_codes(u32 word) {
   return pairs;
 }
 
-// Whether any lane of the warp needs the second multiply. Most weights pass the first, cheaper test.
+// Whether any lane of the warp may need the second multiply. Letting a scale byte of 0 count too makes the test cheap.
 template <int kGroups>
 DEVICE bool has_excess(const LaneWeights (&weights)[kGroups]) {
   if constexpr (kWeightFormat != Format::mxfp4) {
     return false;
   } else {
     static_assert(kLargestSingleFactor == 0x80);
-    constexpr u32 kTopBits = 0x80808080;
     u32 all = 0;
-    UNROLL for (int i = 0; i < 2 * kGroups; ++i) all |= weights[i / 2].scales[i % 2];
-    if (__builtin_expect(!__any_sync(kAllLanes, all & kTopBits), 1)) return false;
-    u32 above = 0;
-    UNROLL for (int i = 0; i < 2 * kGroups; ++i) {
-      const u32 bytes = weights[i / 2].scales[i % 2];
-      above |= bytes & (bytes & ~kTopBits) + ~kTopBits;
-    }
-    return __any_sync(kAllLanes, above & kTopBits);
+    UNROLL for (int i = 0; i < 2 * kGroups; ++i) all |= weights[i / 2].scales[i % 2] - 0x01010101;
+    return __any_sync(kAllLanes, all & 0x80808080);
   }
 }
 

@@ -78,6 +78,11 @@ class WeightStream {
     stage_ = stage_ + kStageBytes == kWeightRingBytes ? 0 : stage_ + kStageBytes;
   }
 
+  template <int kCount>
+  METHOD void next(LaneWeights (&steps)[kCount][kRowGroups]) {
+    UNROLL for (auto& step : steps) next(step);
+  }
+
  private:
   static constexpr int kCodeSources = kWeightLayout == Layout::aiter ? 1 : 2;
   static constexpr int kBlocksRead = kNaturalOrder ? 4 : 1;

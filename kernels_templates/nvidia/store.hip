@@ -2,16 +2,21 @@
 #pragma once
 #include "nvidia/warp_epilogue.hip"
 
+// An expert's tile can have far fewer rows than it has room for. Asking seldom lets neighbouring outputs overlap.
+DEVICE bool are_all_stored(const Tile& tile, int first_token, int token_groups) {
+  return kGrouped && token_groups != 0 && token_groups % 4 == 0 && first_token + 8 * token_groups >= tile.rows();
+}
+
 template <bool kAsPairs, int kSums>
 DEVICE void store_two_columns(const Epilogue& epilogue, const float (&sums)[kSums], int first_token, int column,
                               const ColumnTerms (&terms)[2]) {
   constexpr int kBytes = OutputSink::kBytes;
   OutputSink::Cursor cursor = epilogue.sink.cursor(first_token + lane_id() % 4 * 2, column);
   UNROLL for (int tokens = 0; tokens < kSums / 4; ++tokens, cursor.advance(8)) {
+    if (are_all_stored(epilogue.tile, first_token, tokens)) break;
     const float* const own = sums + 4 * tokens;
     Quad values;
-    UNROLL for (int i = 0; i < 4; ++i) values.value[i] =
-        epilogue.transform.with_terms(own[i % 2 * 2 + i / 2], terms[i % 2]);
+    UNROLL for (int i = 0; i < 4; ++i) values.value[i] = WarpEpilogue::with_terms(own[i % 2 * 2 + i / 2], terms[i % 2]);
     const Epilogue::Packed outputs = OutputSink::pack(values);
     UNROLL for (int i = 0; i < 2; ++i) {
       const u32 first = outputs[i * kBytes / 2];
@@ -32,11 +37,12 @@ DEVICE void store_gated_column(const Epilogue& epilogue, const float (&sums)[kSu
   if constexpr (kRequantises) reciprocal = OutputSink::static_reciprocal(experts_of(epilogue.arguments));
   OutputSink::Cursor cursor = epilogue.sink.cursor(first_token + lane_id() % 4 * 2, column / 2);
   UNROLL for (int tokens = 0; tokens < kSums / 4; ++tokens, cursor.advance(8)) {
+    if (are_all_stored(epilogue.tile, first_token, tokens)) break;
     const float* const own = sums + 4 * tokens;
     Quad values = {};
     UNROLL for (int i = 0; i < 2; ++i) {
-      values.value[i] =
-          transform.activated(transform.with_terms(own[i], terms[0]), transform.with_terms(own[2 + i], terms[1]));
+      values.value[i] = transform.activated(WarpEpilogue::with_terms(own[i], terms[0]),
+                                            WarpEpilogue::with_terms(own[2 + i], terms[1]));
     }
     if constexpr (kRequantises) {
       const auto block =

@@ -23,13 +23,19 @@ DEVICE float scale_of_token(const Tile& tile, int step, int token, const RowFact
   return e8m0_value(scales_of_row(tile, token)[sizeof(float) + 4 * step + lane_id() % 4]);
 }
 
-DEVICE void add_unfolded_step(const Tile& tile, int step, const LaneWeights& codes, u8* image,
+// Of this lane's block, in a row of an image.
+DEVICE u32 word_in_image(u8* image, int row, int word) {
+  const u32 byte = word_in_step(lane_id() % 4, word);
+  return at<u32>(image + image_offset(row, 0, byte / 16) + byte % 16);
+}
+
+// The low bytes of `scales` are what each row's weights still lack.
+DEVICE void add_unfolded_step(const Tile& tile, int step, const Fp8Weights& weights, u32 scales, u8* image,
                               const RowFactors& factors, Accumulators& sums) {
-  const Fp8Weights weights = widen_step(codes, 0);
   Words<4> wide[8];
   UNROLL for (int i = 0; i < 8 * 4; ++i) {
     const int row = i % 2;
-    const float scale = e8m0_value(codes.scales[row]);
+    const float scale = e8m0_value(byte_of(scales, row));
     wide[i / 4][i % 4] = scaled_bf16_pair<true>(weights.word(row, i / 4), i / 2 % 2, scale);
   }
   // Registers are indexed by constants, so the sums pass by the first four.
@@ -39,7 +45,7 @@ DEVICE void add_unfolded_step(const Tile& tile, int step, const LaneWeights& cod
     const float scale = scale_of_token(tile, step, token, factors);
     float own[4] = {sums[0], sums[1], sums[2], sums[3]};
     UNROLL for (int i = 0; i < 8; ++i) {
-      const u32 bytes = at<u32>(image + image_offset(token, 0, i) + lane_id() % 4 * 4);
+      const u32 bytes = word_in_image(image, token, i);
       mma(own, wide[i], scaled_bf16_pair<kFoldsMxfp4>(bytes, 0, scale), scaled_bf16_pair<kFoldsMxfp4>(bytes, 1, scale));
     }
     constexpr int kOthers = 4 * kTokenGroups - 4;

@@ -1,7 +1,7 @@
 // The families `wgmma` and `wgmma8` (sm_90), for tiles of many tokens. Feeder warps keep a ring of activation images
 // full, and math warps stream their own weights past it. The generator chooses the files with feed() and multiply(),
-// and adds kFeederWarps, kMathRegisters, kFeederRegisters and the WGMMA_ macros, which depend on the instruction's
-// tokens.
+// and adds kFeederWarps, kPrefetches, kMathRegisters, kFeederRegisters and FOR_EACH_WGMMA, which names the numbers of
+// tokens that a wgmma may take. Each has its macros WGMMA_SUMS_ and WGMMA_OPERANDS_.
 #include "nvidia/output_stage.hip"
 #include "nvidia/overlap.hip"
 #include "nvidia/ring.hip"
@@ -14,11 +14,11 @@ DEVICE void compute(const KernelArguments& args, Scheduler scheduler, const Acti
   const int wave_n = warp_id() % kWavesN;
   const int wave_k = kWavesK == 1 ? 0 : warp_id() / kWavesN;
   const auto stream_of = [&](const Tile& tile) {
-    return WeightStream(args, tile, wave_n * kWarpRows, wave_k, weight_ring(shared, warp_id()));
+    return MathWarpsStream(args, tile, wave_n * kWarpRows, wave_k, weight_ring(shared, warp_id()));
   };
   const Reduction reduction(shared);
   OutputStage stage(shared);
-  WeightStream stream = stream_of(scheduler.tile());
+  MathWarpsStream stream = stream_of(scheduler.tile());
   before_first_access(stream.first_addresses());
   stream.fill();
   before_activations(args);

@@ -34,6 +34,15 @@ constexpr std::uint32_t converting_groups(std::int64_t rows, int together) {
   return static_cast<std::uint32_t>(std::min(ceil_div(rows, together), std::int64_t{1} << 20));
 }
 
+// Where the call before leaves a few compute units idle, the step's workgroups would all crowd onto those. So they ask
+// for shared memory that they do not use: this much where each unit is to take one, and less where it must take more.
+inline int lone_converter_bytes(const Target& target) { return target.shared_bytes / 2; }
+constexpr std::uint32_t spreading_bytes(int lone_bytes, std::int64_t groups, int units) {
+  constexpr std::int64_t kMostSpread = 4;
+  const std::int64_t each = ceil_div(groups, units);
+  return each > kMostSpread ? 0 : static_cast<std::uint32_t>(2 * std::int64_t{lone_bytes} / (each + 1));
+}
+
 // What that step adds to a call, roughly. A layer's first product has it anyway.
 double conversion_us(const Problem& problem, const Target& target, bool folded);
 

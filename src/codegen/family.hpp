@@ -74,6 +74,8 @@ class Family {
   [[nodiscard]] virtual bool folds_scales() const { return false; }
   // Whether its product converts a grouped A as it is given, so that no earlier step does.
   [[nodiscard]] virtual bool converts_rows() const { return false; }
+  // Whether its workgroups leave no room beside them for those of the next call's first step.
+  [[nodiscard]] virtual bool fills_its_unit() const { return false; }
   // Configs that between them take every path of program(), schedule() and emit(). kernel_version() follows them.
   [[nodiscard]] virtual std::vector<Config> examples() const = 0;
 

@@ -66,7 +66,11 @@ Program program_of(const Family& family, const Problem& problem, const Config& c
     if (!program.taken) return program;
     program.steps.insert(
         program.steps.begin(),
-        {.kernel = "fp4jit_take", .threads = kConvertingThreads, .dependent = dependent, .role = Role::converting});
+        {.kernel = "fp4jit_take",
+         .threads = kConvertingThreads,
+         .dynamic_shared_bytes = dependent && family.fills_its_unit() ? lone_converter_bytes(target) : 0,
+         .dependent = dependent,
+         .role = Role::converting});
     program.bytes_of(Region::prepared).per_row_tile = program.taken->with_rows(config.tile_m).bytes();
     return program;
   }

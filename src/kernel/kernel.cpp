@@ -62,11 +62,15 @@ Kernel::Kernel(Device& device, const Problem& problem, const Config& config, std
 void Kernel::convert_a(const TakenRows& row, KernelArguments& bound, Stream stream) const {
   const RowsArguments conversion =
       take_a_from(bound.regions[static_cast<int>(Region::prepared)], row.with_rows(problem_.l * bound.rows), bound);
+  const Step& step = program_.steps.front();
+  const std::uint32_t groups = converting_groups(bound.rows, program_.rows_converted_together);
   device_->launch({.function = functions_.front(),
-                   .grid_x = converting_groups(bound.rows, program_.rows_converted_together),
+                   .grid_x = groups,
                    .grid_y = static_cast<std::uint32_t>(problem_.l),
                    .threads = kConvertingThreads,
-                   .dependent = program_.steps.front().dependent,
+                   .dynamic_shared_bytes = spreading_bytes(step.dynamic_shared_bytes, groups * problem_.l,
+                                                           device_->info().target.compute_units),
+                   .dependent = step.dependent,
                    .arguments = std::as_bytes(std::span(&conversion, 1))},
                   stream);
 }

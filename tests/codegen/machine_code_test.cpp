@@ -79,6 +79,11 @@ TEST_CASE("Every knob changes the machine code") {
     vary_new_knobs(*family, products_of(kLayer).up, target, seen);
     vary_new_knobs(*family, products_of({Op::mxfp4, 8192, 7168, 256, 256, 8}).up, target, seen);
     vary_new_knobs(*family, at_m(products_of(kLayer).down, 1), target, seen);
+    if (family->reads(Layout::sm90_v1)) {
+      vary_new_knobs(*family,
+                     {Op::mxfp4_w4a8, 8192, 4096, 512, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1},
+                     target, seen);
+    }
     for (const ExtraKnob& knob : family->extra_knobs()) {
       // There the problem allows just one of these.
       if (family->folds_scales() && (knob.name == "tma" || knob.name == "gather")) continue;
@@ -156,6 +161,29 @@ TEST_CASE("The largest legal tiles of wgmma compile") {
   }
 }
 
+// Where the assembler cannot prove that a batch's registers are left alone, it puts a fence and a wait around each
+// wgmma. That is right, and a third slower.
+TEST_CASE("The assembler lets a batch of wgmma run without waits") {
+  const Target target = target_for("sm_90");
+  require_compiler(target);
+  const auto [op, config] = GENERATE(table<Op, std::string>(
+      {{Op::nvfp4_w4a16, "wgmma:tile=128x256x512,waves=1x8x1,stages=3,overlap=1,persistent=1,tma=1"},
+       {Op::mxfp4_w4a16, "wgmma:tile=152x192x512,waves=1x12x1,stages=2,parts=6,persistent=1,tma=1"},
+       {Op::mxfp4_w4a8, "wgmma8:tile=288x128x640,waves=1x8x1,stages=4,pairs=1,parts=4,persistent=1,tma=1"},
+       {Op::mxfp4_w4a8, "wgmma8:tile=256x128x512,waves=1x8x1,stages=2,ahead=1,pairs=1,parts=2,streamk=13,tma=1"}}));
+  const Problem problem{op, 2048, 28672, 3584, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1};
+  const std::vector<std::byte> code = machine_code(problem, parse_config(config), target);
+  // An instruction has 16 bytes, and its low 9 bits name it.
+  std::map<int, int> counts;
+  for (std::size_t at = 0; at + 16 <= code.size(); at += 16)
+    ++counts[std::to_integer<int>(code[at]) | std::to_integer<int>(code[at + 1]) % 2 << 8];
+  const int multiplies = counts[0x1F0] + counts[0x1F3];
+  const int fences_and_waits = counts[0x1C5];
+  CAPTURE(config);
+  CHECK(multiplies >= 8);
+  CHECK(fences_and_waits < multiplies);
+}
+
 TEST_CASE("Every op compiles for every NVIDIA generation") {
   const Target target = target_for(GENERATE("sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"));
   require_compiler(target);
@@ -166,6 +194,7 @@ TEST_CASE("Every op compiles for every NVIDIA generation") {
       Problem{Op::mxfp4_w4a16, 48, 4096, 2880, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1},
       products_of(kLayer).up, products_of(kLayer).down, products_of({Op::nvfp4, 16, 2048, 768, 128, 8}).up,
       Problem{.op = Op::mxfp4_w4a8, .m = 24, .n = 512, .k = 2880},
+      Problem{.op = Op::mxfp4_w4a8, .m = 8192, .n = 4096, .k = 2880},
       Problem{.op = Op::nvfp4, .m = 5, .n = 100, .k = 720, .out_dtype = DType::fp32},
       Problem{.op = Op::nvfp4_w4a16, .m = 128, .n = 4096, .k = 4096, .b_scale_layout = Layout::aiter});
   INFO(describe(problem) << " on " << target.arch);

@@ -235,4 +235,16 @@ TEST_CASE("An unsupported chip is refused before any compiler sees its name") {
   CHECK_THROWS_WITH(target_for("gfx999"), Catch::Contains("'gfx999' is not supported") && Catch::Contains("gfx950"));
 }
 
+TEST_CASE("Weights are widened ahead only where that pays, and within a limit on the workspace") {
+  const Target target = target_for("sm_90");
+  const auto workspace_bytes = [&](std::int64_t m, std::int64_t n) {
+    const Problem problem{Op::mxfp4_w4a8, m, n, 8192, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1};
+    return static_cast<std::int64_t>(
+        program_of(problem, heuristic_config(problem, target), target).workspace_bytes(m, 1));
+  };
+  CHECK(workspace_bytes(8192, 32768) > std::int64_t{32768} * 8192);
+  CHECK(workspace_bytes(256, 32768) < std::int64_t{64} << 20);
+  CHECK(workspace_bytes(8192, 152064) < std::int64_t{128} << 20);
+}
+
 }  // namespace fp4jit

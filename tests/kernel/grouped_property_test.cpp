@@ -197,6 +197,25 @@ TEST_CASE("Layers whose second product adds each token's outputs", "[property][e
   check_jobs(jobs);
 }
 
+// Each workgroup takes several tiles, of every height.
+TEST_CASE("Layers whose tall tiles leave out their empty parts", "[property][experts][hopper]") {
+  require_gpu("sm_90");
+  Random random(test_seed());
+  std::vector<Job> jobs;
+  const auto add = [&](Op op, const std::string& up, const std::string& down) {
+    MoeProblem problem{op, 350, 1344, 192, 12, 2};
+    problem.gate_layout = GateLayout::interleaved;
+    problem.w13_layout = problem.w13_scale_layout = problem.w2_layout = problem.w2_scale_layout = Layout::sm90_v1;
+    add_under_all_traffic(random, problem, parse_config(up + ",gather=1,persistent=1"),
+                          parse_config(down + ",overlap=1,persistent=1,prefetch=1,tma=1"), jobs);
+  };
+  add(Op::mxfp4_w4a16, "wgmma:tile=152x192x384,waves=1x12x1,stages=2,parts=6",
+      "wgmma:tile=40x128x384,waves=1x4x1,stages=2,parts=3,storers=2");
+  add(Op::mxfp4_w4a8, "wgmma8:tile=288x128x512,waves=1x8x1,stages=2,pairs=1,parts=4",
+      "wgmma8:tile=48x64x512,waves=1x4x1,stages=2,pairs=1,parts=2,storers=1");
+  check_jobs(jobs);
+}
+
 Config random_slot_variant(Random& random, const Problem& product) {
   while (true) {
     const std::int64_t waves_n = random.between(1, 4);

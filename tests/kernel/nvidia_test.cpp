@@ -61,8 +61,12 @@ TEST_CASE("Every main loop on FP8 tensor cores is right, and repeats bit for bit
       {in_sm90_layout({Op::mxfp4_w4a8, 523, 6416, 576, 2}),
        {.op = Op::mxfp4, .m = 300, .n = 6408, .k = 608, .out_dtype = DType::fp16, .accumulate = Accumulate::fast}},
       {"wgmma8:tile=256x128x640,waves=1x8x1,stages=3,overlap=1,pairs=1,parts=4,persistent=1,tma=1",
+       "wgmma8:tile=288x128x512,waves=1x8x1,stages=2,pairs=1,parts=4,persistent=1,tma=1",
+       "wgmma8:tile=192x128x512,waves=1x8x1,stages=2,ahead=1,overlap=1,pairs=1,persistent=1,storers=1,tma=1",
+       "wgmma8:tile=128x192x384,waves=1x12x1,stages=4,ahead=1,overlap=2,pairs=1,parts=2,streamk=13,tma=1",
        "wgmma8:tile=96x192x384,waves=1x12x1,stages=1,pairs=1,parts=2,streamk=13,tma=1",
        "wgmma8:tile=64x64x384,waves=1x4x1,stages=2,persistent=1,storers=1,tma=1",
+       "wgmma8:tile=72x64x384,waves=1x4x1,stages=2,persistent=1,storers=2,tma=1",
        "wgmma8:tile=48x64x768,waves=1x4x2,stages=2,split=2,cluster=1,pairs=1,tma=1"});
 }
 

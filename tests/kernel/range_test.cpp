@@ -1,6 +1,7 @@
 // The ends of the number formats, and what lies beyond them.
 #include <cmath>
 
+#include "codegen/variants.hpp"
 #include "harness.hpp"
 #include "support/test.hpp"
 
@@ -57,6 +58,15 @@ void add_for_fp8_cores(Cases& cases, const Case& spec) {
   } else {
     cases.add_any(spec);
   }
+  // Small problems do not draw the main loops of large ones.
+  for (const char* text : {"wgmma8:tile=96x128x512,waves=1x8x1,stages=2,pairs=1,parts=2,tma=1",
+                           "wgmma8:tile=96x128x512,waves=1x8x1,stages=2,ahead=1,pairs=1,parts=2,tma=1",
+                           "wgmma8:tile=16x64x384,waves=1x4x1,stages=4,ahead=1,pairs=1,streamk=3,tma=1"}) {
+    const Config config = parse_config(text);
+    if (why_illegal(spec.problem, config, target())) continue;
+    cases.list.push_back(spec);
+    cases.list.back().config = config;
+  }
 }
 
 TEST_CASE("With FP8, NaN and infinity stay within their rows, and a row of zeros gives zeros", "[range][fp8]") {
@@ -99,6 +109,34 @@ TEST_CASE("With FP8, blocks far below their neighbours keep their precision", "[
     // One scale for a row of FP8 leaves no such blocks.
     if (problem.rule == Rule::token || problem.rule == Rule::static_scale) continue;
     add_for_fp8_cores(cases, {.problem = problem, .edit = [](Operands& operands) { sink_blocks(operands, false); }});
+  }
+  check_cases(cases.list);
+}
+
+// Along K each row's scales rise or fall at a pace of its own, and turn at the ends of the bound's range. A token meets
+// one block alone, so that no larger one hides it.
+void let_scales_drift(Operands& operands) {
+  constexpr std::int64_t kLeast = 42;
+  constexpr std::int64_t kRange = 212 - kLeast;
+  const Problem& problem = operands.problem;
+  for (std::int64_t block = 0; block < problem.k / 32; ++block) {
+    for (std::int64_t n = 0; n < problem.n; ++n) {
+      const std::int64_t way = (37 * n + n / 16 * block) % (2 * kRange);
+      operands.b_scale.at(scale_at(b_shape(problem), 0, n, block)) = kLeast + std::abs(way - kRange);
+    }
+    for (std::int64_t index = 0; index < 32 * problem.m; ++index) {
+      const std::int64_t m = index / 32;
+      if (m != block) store_value(problem.a_dtype, operands.a.data(), m * problem.k + 32 * block + index % 32, 0);
+    }
+  }
+}
+
+TEST_CASE("With FP8, scales may drift along K", "[range][fp8]") {
+  Cases cases;
+  for (Problem problem : fp8_problems(42, 96, 42 * 32)) {
+    problem.out_dtype = DType::fp32;
+    add_for_fp8_cores(cases, {.problem = problem.rule == Rule::token ? in_native_layout(problem) : problem,
+                              .edit = let_scales_drift});
   }
   check_cases(cases.list);
 }

@@ -33,6 +33,7 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
       engine_(engine),
       geometry_(variant),
       fp8_(variant.problem.a_dtype == DType::fp8),
+      ahead_(widens_ahead(variant.config)),
       overlap_(variant.config.extra(kOverlapKnob.name)),
       tma_(uses_tma(variant.config) || gathers(variant.config)),
       copied_(is_copied(variant.config)),
@@ -63,14 +64,20 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
 
 double CostModel::us(const Prices& prices) const {
   if (is_grouped(variant_.problem)) return (grouped(prices) + fp8_ends(prices)) / 1000;
-  const double jostling = engine_.warpgroup && !fp8_ && warps_per_scheduler_ >= 4 && variant_.config.tile_m > 64
-                              ? 1 + prices.four_warps_share
-                              : 1;
-  const double main_loop = overlapped(
-      {memory(prices), jostling * std::max(issuing(prices), multiplying(prices)), feeding(prices), waiting(prices)});
-  return (fp8_ends(prices) + launching(prices) + preparing(prices) + converting(prices) + main_loop +
-          finishing(prices) + sharing(prices)) /
+  const double main_loop =
+      ahead_ ? overlapped({multiplying(prices), waiting(prices)})
+             : overlapped({memory(prices), jostling(prices) * std::max(issuing(prices), multiplying(prices)),
+                           feeding(prices), waiting(prices)});
+  return (fp8_ends(prices) + launching(prices) + preparing(prices) + widening_ahead(prices) + converting(prices) +
+          main_loop + finishing(prices) + sharing(prices)) /
          1000;
+}
+
+// How much longer a tall tile's multiplies take for what else its scheduler has to do.
+double CostModel::jostling(const Prices& prices) const {
+  if (!engine_.warpgroup || fp8_ || variant_.config.tile_m <= 64) return 1;
+  return 1 + (warps_per_scheduler_ >= 4 ? prices.four_warps_share : 0) +
+         (geometry_.row_groups > 1 ? prices.two_groups_share : 0);
 }
 
 // What a tile of wgmma8 takes before and after its steps, beyond one of wgmma.
@@ -78,8 +85,10 @@ double CostModel::fp8_ends(const Prices& prices) const {
   if (!fp8_) return 0;
   const Config& config = variant_.config;
   const double fragments = config.tile_n / 16.0 * geometry_.token_groups / geometry_.cluster_size;
-  const double stored = is_grouped(variant_.problem) ? prices.fp8_listed_fragment : prices.fp8_stored_fragment;
-  const double hidden = has_storers(config) ? prices.fp8_storers_share : 1;
+  const double stored = is_grouped(variant_.problem) ? prices.fp8_listed_fragment
+                        : ahead_                     ? prices.ahead_stored_fragment
+                                                     : prices.fp8_stored_fragment;
+  const double hidden = !has_storers(config) ? 1 : ahead_ ? prices.ahead_storers_share : prices.fp8_storers_share;
   return prices.fp8_start * span_steps(config) + rounds_ * prices.fp8_tile + tiles_ * fragments * stored * hidden;
 }
 
@@ -150,6 +159,14 @@ double CostModel::preparing(const Prices& prices) const {
   return prices.prepare + jobs * prices.prepare_job + crowding + (overlap_ == 3 ? prices.late_prepare : 0);
 }
 
+double CostModel::widening_ahead(const Prices& prices) const {
+  if (!ahead_) return 0;
+  constexpr double kBytesReadAndWritten = 1.6;
+  const auto& [problem, config, target] = variant_;
+  return prices.ahead_start + real(problem.l * problem.n * problem.k) * kBytesReadAndWritten * 1000 /
+                                  target.bytes_per_us * prices.ahead_share;
+}
+
 double CostModel::memory(const Prices& prices) const {
   const auto& [problem, config, target] = variant_;
   const double bytes_per_value = 0.5 + 1.0 / block_size(format_of(problem.op));
@@ -182,9 +199,11 @@ double CostModel::issuing(const Prices& prices) const {
     const double shallow = config.stages < 2 * span_steps(config) ? prices.fp8_shallow_share : 0;
     return scheduled_turns() * step * (1 + stalls / warps_per_scheduler_ + shallow);
   }
-  const double tokens = geometry_.token_groups * geometry_.planes;
-  const double multiply = engine_.warpgroup ? prices.wgmma_issue * geometry_.planes + tokens * prices.wgmma_overlap
-                                            : tokens * prices.mma_tokens;
+  const double tokens = geometry_.token_groups * geometry_.planes * filled_share();
+  const double choice = (token_parts(variant_.config) - 1) * prices.part_choice;
+  const double multiply = engine_.warpgroup
+                              ? prices.wgmma_issue * geometry_.planes + choice + tokens * prices.wgmma_overlap
+                              : tokens * prices.mma_tokens;
   const double turn = prices.warp_turn + (engine_.warpgroup ? prices.ring_turn : tokens * prices.mma_load);
   const double conversions = engine_.warpgroup && !copied_ ? tiles_ * jobs_ / 4 * job(prices) : 0;
   return scheduled_turns() * (turn + geometry_.row_groups * (widening(prices) + multiply)) * stall_factor(prices) +
@@ -193,13 +212,21 @@ double CostModel::issuing(const Prices& prices) const {
 
 double CostModel::multiplying(const Prices& prices) const {
   if (!engine_.warpgroup) return 0;
+  if (ahead_) {
+    // The chip's power limits these, so a part-filled round runs faster.
+    const double share = (1 + prices.fp8_throttled_share * busy_share_) / (1 + prices.fp8_throttled_share);
+    const double gaps = warps_per_scheduler_ == 1 ? 1 + prices.fp8_stalls : 1;
+    return scheduled_turns() *
+           (geometry_.token_groups * prices.ahead_tokens + token_parts(variant_.config) * prices.ahead_step) * share *
+           gaps;
+  }
   if (fp8_) {
     return scheduled_turns() * geometry_.token_groups * filled_share() * prices.fp8_tokens *
            (1 + prices.fp8_throttled_share * busy_share_);
   }
   const double gaps = warps_per_scheduler_ == 1 ? prices.lone_wgmma_share : 0;
-  return scheduled_turns() * geometry_.row_groups * geometry_.token_groups * geometry_.planes * prices.wgmma_tokens *
-         (1 + gaps + prices.throttled_share * busy_share_);
+  return scheduled_turns() * geometry_.row_groups * geometry_.token_groups * geometry_.planes * filled_share() *
+         prices.wgmma_tokens * (1 + gaps + prices.throttled_share * busy_share_);
 }
 
 double CostModel::feeding(const Prices& prices) const {
@@ -209,7 +236,7 @@ double CostModel::feeding(const Prices& prices) const {
 
 double CostModel::waiting(const Prices& prices) const {
   const Config& config = variant_.config;
-  const double for_weights = std::max(turns_ / config.stages - 1, 0.0) * prices.memory_latency;
+  const double for_weights = ahead_ ? 0 : std::max(turns_ / config.stages - 1, 0.0) * prices.memory_latency;
   if (!engine_.warpgroup || geometry_.held_steps >= geometry_.slice_steps) return rounds_ * for_weights;
   const double refills =
       geometry_.slice_steps / std::max<double>(geometry_.held_steps - config.waves_k * span_steps(config), 1);

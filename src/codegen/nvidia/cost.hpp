@@ -27,6 +27,7 @@ class CostModel {
 
  private:
   [[nodiscard]] double launching(const Prices& prices) const;
+  [[nodiscard]] double widening_ahead(const Prices& prices) const;
   [[nodiscard]] double preparing(const Prices& prices) const;
   [[nodiscard]] double converting(const Prices& prices) const;
   [[nodiscard]] double memory(const Prices& prices) const;
@@ -45,6 +46,7 @@ class CostModel {
 
   [[nodiscard]] double widening(const Prices& prices) const;
   [[nodiscard]] double job(const Prices& prices) const;
+  [[nodiscard]] double jostling(const Prices& prices) const;
   [[nodiscard]] double stall_factor(const Prices& prices) const;
   [[nodiscard]] double scheduled_turns() const;
   [[nodiscard]] double filled_share() const;
@@ -55,6 +57,7 @@ class CostModel {
   Engine engine_;
   Geometry geometry_;
   bool fp8_;
+  bool ahead_;
   int overlap_;
   bool tma_;
   bool copied_;

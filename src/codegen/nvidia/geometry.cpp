@@ -13,6 +13,7 @@ namespace {
 // Sums up to this size get a place of their own, which saves a barrier.
 constexpr std::int64_t kSmallSumsBytes = 32 * 1024;
 constexpr int kMaxStages = 16;
+constexpr int kMostBoxRows = 256;
 
 // One step of one row group, in a WeightStream: 1 KiB of codes, and its scales or each lane's copies of them.
 int group_bytes_of(const Problem& problem) {
@@ -39,6 +40,9 @@ int planes_of(const Problem& problem) {
 
 int divide_up(std::int64_t value, std::int64_t step) { return static_cast<int>(ceil_div(value, step)); }
 
+// An image and a word for each thread. The next image must start where its swizzle does.
+int widened_bytes_of(const Config& config) { return config.tile_n * kStepK + 1024 * divide_up(config.waves(), 8); }
+
 }  // namespace
 
 Geometry::Geometry(const Variant& variant)
@@ -56,16 +60,18 @@ Geometry::Geometry(const Variant& variant)
                 can_exchange(token_groups, cluster_size * variant.config.waves_k)),
       image_bytes(std::int64_t{planes} * variant.config.tile_m * kStepK *
                   (variant.problem.a_dtype == DType::fp8 ? 1 : 2)),
+      widened_bytes(widens_ahead(variant.config) ? widened_bytes_of(variant.config) : 0),
+      box_rows(variant.config.tile_m / divide_up(variant.config.tile_m, kMostBoxRows)),
       group_bytes(group_bytes_of(variant.problem)),
       rings_offset(held_steps * image_bytes),
       factors_offset(rings_offset +
-                     std::int64_t{variant.config.waves()} * variant.config.stages * row_groups * group_bytes) {
+                     (widened_bytes != 0 ? std::int64_t{held_steps} * widened_bytes : stream_bytes(variant.config))) {
   const Config& config = variant.config;
   const int factors = has_row_factors(variant.problem) ? config.waves() * 8 * token_groups : 0;
   std::int64_t operands = factors_offset + std::int64_t{sizeof(float)} * factors;
   if (has_storers(config)) {
     stage_offset = round_up(operands, 128);
-    operands = stage_offset + std::int64_t{2} * config.tile_m * config.tile_n;
+    operands = stage_offset + std::int64_t{config.tile_m} * (2 * config.tile_n + (stores_in_bulk(config) ? 16 : 0));
   }
   if (has_teams(config)) {
     sums_offset = operands;
@@ -83,6 +89,10 @@ Geometry::Geometry(const Variant& variant)
   sums_offset = own_place ? operands : 0;
   control_offset = std::max(operands, sums_offset + sums);
   shared_bytes = control_offset + control;
+}
+
+std::int64_t Geometry::stream_bytes(const Config& config) const {
+  return std::int64_t{config.waves()} * config.stages * row_groups * group_bytes;
 }
 
 std::optional<std::string> why_geometry_illegal(const Variant& variant) {
@@ -144,7 +154,7 @@ Program product_program(const Variant& variant, int feeder_warps) {
   step.dynamic_shared_bytes = static_cast<int>(geometry.shared_bytes);
   step.dependent = config.extra(kOverlapKnob.name) != 0;
   if (is_persistent(config)) step.most_groups = variant.target.compute_units;
-  if (uses_tma(config)) step.tma_rows = config.tile_m;
+  if (uses_tma(config)) step.tma_rows = geometry.box_rows;
   const std::int64_t sharing = stream_groups(config);
   if (sharing != 0) step.groups = {.per_row_tile = sharing};
   Program program{.steps = {step}};
@@ -170,6 +180,8 @@ void emit_geometry(const Variant& variant, SourceBuilder& source) {
       .constant("kCopiesRows", gathers(variant.config))
       .constant("kHeldSteps", geometry.held_steps)
       .constant("kImageBytes", static_cast<int>(geometry.image_bytes))
+      .constant("kWidenedBytes", geometry.widened_bytes)
+      .constant("kBoxRows", geometry.box_rows)
       .constant("kGroupBytes", geometry.group_bytes)
       .constant("kRingsOffset", static_cast<int>(geometry.rings_offset))
       .constant("kFactorsOffset", static_cast<int>(geometry.factors_offset))

@@ -12,6 +12,9 @@ namespace fp4jit::nvidia {
 struct Geometry {
   explicit Geometry(const Variant& variant);
 
+  // Of all warps' rings of weights.
+  [[nodiscard]] std::int64_t stream_bytes(const Config& config) const;
+
   int steps;         // along all of K
   int slice_steps;   // of the longest slice
   int held_steps;    // of activations, in shared memory
@@ -23,6 +26,8 @@ struct Geometry {
   bool natural_order;        // images hold A in its own order
   bool exchanges;            // its sums take the way of exchange.hip, not of reduce.hip
   std::int64_t image_bytes;  // of one step's activations
+  int widened_bytes;         // of one step of a tile's weights, if they are widened ahead
+  int box_rows;              // of A, that TMA brings at once
   int group_bytes;           // of one step of a row group, with its scales
 
   // Places in shared memory. The sums overwrite the operands where their offset is 0.

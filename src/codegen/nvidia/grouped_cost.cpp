@@ -21,7 +21,8 @@ double output_bytes(const Problem& problem) {
 double CostModel::grouped(const Prices& prices) const {
   const Config& config = variant_.config;
   const double rounds = std::max(tiles_ / resident_, 1.0);
-  const double latency = many_tiles_ ? prices.next_tile_latency : prices.tile_latency;
+  const double latency =
+      many_tiles_ ? prices.next_tile_latency * (prefetches(config) ? prices.prefetch_share : 1) : prices.tile_latency;
   const double refills = std::max(turns_ / config.stages - 1, 0.0) * prices.step_latency;
   const double chain = std::max(rounds * refills, waiting(prices) * prices.images_share) + (rounds - 1) * latency;
   const double main_loop =
@@ -73,7 +74,8 @@ double CostModel::grouped_work(const Prices& prices) const {
   const double fragments =
       tiles_ * config.tile_n / 16 * expected_rows(problem) / row_tiles_ / 8 / geometry_.cluster_size;
   const bool staged = problem.activation != Activation::none && !geometry_.exchanges;
-  const double stores = fragments * (prices.stored_rows + (staged ? prices.staged_rows : 0));
+  const double stores = fragments * (prices.stored_rows * (has_storers(config) ? prices.storers_share : 1) +
+                                     (staged ? prices.staged_rows : 0));
   const double starts = tiles_ * (config.waves() * prices.listed_warp + (many_tiles_ ? 0 : prices.listed_group));
   const double idle_tiles = std::max(real(most_row_tiles(problem, problem.m, config.tile_m)) - row_tiles_, 0.0);
   const double idle = many_tiles_ ? 0 : idle_tiles * real(variant_.tiles_n() * config.split_k) / target.compute_units;

@@ -16,18 +16,24 @@ inline constexpr ExtraKnob kFeedersKnob{"feeders", 1};
 inline constexpr ExtraKnob kStreamKKnob{"streamk", 1024};
 inline constexpr ExtraKnob kTeamsKnob{"teams", 1};
 inline constexpr ExtraKnob kPartsKnob{"parts", 8};
-inline constexpr ExtraKnob kStorersKnob{"storers", 1};
+inline constexpr ExtraKnob kStorersKnob{"storers", 2};
 inline constexpr ExtraKnob kPairsKnob{"pairs", 1};
+inline constexpr ExtraKnob kAheadKnob{"ahead", 1};
+inline constexpr ExtraKnob kPrefetchKnob{"prefetch", 1};
 
 inline bool has_teams(const Config& config) { return config.extra(kTeamsKnob.name) != 0; }
 inline int token_parts(const Config& config) { return std::max(config.extra(kPartsKnob.name), 1); }
 // The steps that are multiplied between two moves of the sums to fp32.
 inline int span_steps(const Config& config) { return 1 + config.extra(kPairsKnob.name); }
+inline bool widens_ahead(const Config& config) { return config.extra(kAheadKnob.name) != 0; }
+inline bool prefetches(const Config& config) { return config.extra(kPrefetchKnob.name) != 0; }
 // Between its parts a warpgroup leaves the tensor cores idle, which pays only where another widens meanwhile.
 inline bool takes_turns(const Config& config) {
-  return span_steps(config) > 1 && token_parts(config) > 1 && config.waves_k == 1 && config.waves_n > 4;
+  const bool pauses = widens_ahead(config) || (span_steps(config) > 1 && token_parts(config) > 1);
+  return pauses && config.waves_k == 1 && config.waves_n > 4;
 }
 inline bool has_storers(const Config& config) { return config.extra(kStorersKnob.name) != 0; }
+inline bool stores_in_bulk(const Config& config) { return config.extra(kStorersKnob.name) == 2; }
 inline bool uses_tma(const Config& config) { return config.extra(kTmaKnob.name) != 0; }
 inline bool gathers(const Config& config) { return config.extra(kGatherKnob.name) != 0; }
 inline bool is_persistent(const Config& config) { return config.extra(kPersistentKnob.name) != 0; }

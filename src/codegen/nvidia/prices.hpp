@@ -54,6 +54,7 @@ struct Prices {
   double wgmma_tokens = 18.7;
   double lone_wgmma_share = 0.115;  // more, where a scheduler has no second warp to fill the gaps
   double four_warps_share = 0.05;   // more, where four warps of a scheduler take turns with tall tiles
+  double two_groups_share = 0.03;   // more, where a warp widens two fragments for each step of a tall tile
   double throttled_share = 0.179;   // more, where the whole chip multiplies for long
   double stalls = 0.772;            // the share by which a lone warp takes longer than its instructions
   double wgmma_stalls = 0.806;
@@ -65,24 +66,30 @@ struct Prices {
   double reload = 880;
 
   // The family wgmma8, on one scheduler. A fit to problems that it can serve changes only these.
-  double fp8_widen = 80;  // a fragment
-  double fp8_widen_sm90 = 77.4;
-  double fp8_span = 10.2;  // for each move of the sums to fp32
-  double fp8_part = 6.07;
-  double fp8_part_wait = 28.9;
-  double fp8_promotion = 1.18;  // a fragment by 8 tokens
-  double fp8_ports = 6.54;      // what its multiplies keep from other instructions
-  double fp8_stalls = 0.65;
-  double fp8_turn_stalls = 0.573;
-  double fp8_shallow_share = 0.0119;  // more, where fewer than two spans of weights are in flight
+  double fp8_widen = 75;  // a fragment
+  double fp8_widen_sm90 = 71.9;
+  double fp8_span = 10.8;  // for each move of the sums to fp32
+  double fp8_part = 4.92;
+  double fp8_part_wait = 24.9;
+  double fp8_promotion = 1.25;  // a fragment by 8 tokens
+  double fp8_ports = 6.52;      // what its multiplies keep from other instructions
+  double fp8_stalls = 0.662;
+  double fp8_turn_stalls = 0.574;
+  double fp8_shallow_share = 0.0106;  // more, where fewer than two spans of weights are in flight
   double fp8_listed_share = 1.03;     // of a dense product's instructions, in a grouped one
-  double fp8_start = 89.7;            // for each step of the first span
-  double fp8_tile = 87.2;
-  double fp8_stored_fragment = 4.22;
+  double fp8_start = 65;              // for each step of the first span
+  double fp8_tile = 74.9;
+  double fp8_stored_fragment = 3.41;
   double fp8_listed_fragment = 0.615;  // likewise in a grouped product
-  double fp8_storers_share = 1.21;     // of those
+  double fp8_storers_share = 0.552;    // of those
   double fp8_tokens = 9.4;
-  double fp8_throttled_share = 0.15;
+  double fp8_throttled_share = 0.149;
+  double ahead_start = 667;
+  double ahead_share = 1.03;  // of the time that widening's bytes take at the card's best rate
+  double ahead_tokens = 10.2;
+  double ahead_step = 32;  // for each part
+  double ahead_stored_fragment = 4.68;
+  double ahead_storers_share = 0.313;  // of those
 
   // Adding sums, and storing them
   double cluster = 17.7;
@@ -135,6 +142,9 @@ struct Prices {
   double exposed_tile = 1.25;   // of a tile's latency, over the workgroups that hide each other's
   double exposed_next_tile = 0.15;
   double exposed_step = 0.0779;
+  double part_choice = 2;        // for each fragment of weights and each part that a tile could leave out
+  double storers_share = 1.05;   // of stored_rows
+  double prefetch_share = 1.02;  // of next_tile_latency
 
   double last_round_share = 0.0623;  // of a round, for which the chip is part empty
   double late_overlap_listed = 112;

@@ -15,6 +15,8 @@ namespace fp4jit::nvidia {
 namespace {
 
 constexpr int kMaxTileM = 256;
+constexpr int kMaxFp8TileM = 288;
+constexpr int kMostPrefetchedK = 2048;
 
 int feeder_warps(const Config& config) { return 4 + 4 * config.extra(kFeedersKnob.name); }
 
@@ -40,8 +42,12 @@ int registers_needed(const Variant& variant) {
   if (variant.problem.a_dtype == DType::fp8) {
     constexpr int kWhileWidening = 48;
     constexpr int kLoop = 32;
-    const int while_multiplying = sums / token_parts(variant.config) + 16 * span_steps(variant.config);
-    return sums + std::max(while_multiplying, kWhileWidening) + kLoop + listed;
+    const int part_sums = sums / token_parts(variant.config);
+    if (widens_ahead(variant.config)) return sums + std::max(part_sums, kWhileWidening) + kLoop * 3 / 4;
+    const int while_multiplying = part_sums + 16 * span_steps(variant.config);
+    // The tallest tiles gain more than they lose by keeping some of the loop's state in memory.
+    const int state = variant.config.tile_m > kMaxTileM ? kLoop / 2 : kLoop;
+    return sums + std::max(while_multiplying, kWhileWidening) + state + listed;
   }
   return Geometry(variant).row_groups * (sums + kPerRowGroup) + kWidenedAndLoop + listed;
 }
@@ -126,26 +132,79 @@ std::optional<std::string> why_storers_illegal(const Variant& variant) {
   return std::nullopt;
 }
 
+std::optional<std::string> why_prefetch_illegal(const Variant& variant) {
+  const auto& [problem, config, target] = variant;
+  if (!is_persistent(config) || !uses_tma(config) || widens_ahead(config))
+    return "prefetch needs persistent and tma, and is of no use with ahead";
+  if (problem.b_layout != Layout::sm90_v1 || problem.activation != Activation::none || problem.k > kMostPrefetchedK) {
+    return fmt::format("prefetch is for the layout sm90-v1, without an activation, and K up to {}", kMostPrefetchedK);
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> why_fp8_illegal(const Config& config) {
   if (!uses_tma(config) && !gathers(config)) return "it takes A as an earlier step has left it; use tma or gather";
   if (config.tile_n != 16 * config.waves_n) return "tile N must be 16 rows for each wave along N";
   if (config.tile_m % (8 * token_parts(config)) != 0) return "each part of tile M must be a multiple of 8";
+  if (config.tile_m > kMaxTileM && config.tile_m % 16 != 0) {
+    return fmt::format("beyond {}, tile M must be a multiple of 16", kMaxTileM);
+  }
   return std::nullopt;
 }
 
+std::optional<std::string> why_ahead_illegal(const Variant& variant) {
+  const Config& config = variant.config;
+  if (is_grouped(variant.problem)) return "ahead would widen every expert, so it is not for grouped products";
+  // Each value takes a byte of the workspace.
+  constexpr std::int64_t kMostValues = std::int64_t{1} << 28;
+  if (variant.problem.n * variant.problem.k > kMostValues / variant.problem.l)
+    return fmt::format("ahead takes up to {} weights in all batches", kMostValues);
+  if (config.split_k != 1 || config.waves_k != 1) return "with ahead, only streamk can split K";
+  if (span_steps(config) != 2 || (config.stages != 2 && config.stages != 4))
+    return "ahead needs pairs, and 2 or 4 stages";
+  return std::nullopt;
+}
+
+// The numbers of tokens that a wgmma may take, from the least.
+std::vector<int> instruction_heights(const Variant& variant) {
+  const int parts = token_parts(variant.config);
+  if (variant.problem.a_dtype == DType::fp8) return {variant.config.tile_m / parts};
+  std::vector<int> heights;
+  for (int part = 1; part <= parts; ++part)
+    heights.push_back(8 * static_cast<int>(ceil_div(variant.config.tile_m / 8 * part, parts)));
+  return heights;
+}
+
 // wgmma names every accumulator, so its operand list is spelled out for each number of tokens.
-void emit_instruction(int tokens, int depth, SourceBuilder& source) {
-  const int count = tokens / 2;
-  std::string sums;
-  std::string places;
-  for (int i = 0; i < count; ++i) {
-    sums += fmt::format("{}use(d[{}])", i == 0 ? "" : ", ", i);
-    places += fmt::format("{}%{}", i == 0 ? "" : ", ", i);
+void emit_instructions(const Variant& variant, SourceBuilder& source) {
+  std::string each;
+  for (const int tokens : instruction_heights(variant)) {
+    const int count = tokens / 2;
+    std::string sums;
+    std::string places;
+    for (int i = 0; i < count; ++i) {
+      sums += fmt::format("{}use(d[{}])", i == 0 ? "" : ", ", i);
+      places += fmt::format("{}%{}", i == 0 ? "" : ", ", i);
+    }
+    const std::string operands = widens_ahead(variant.config) ? fmt::format("%{}, %{}", count, count + 1)
+                                                              : fmt::format("{{%{}, %{}, %{}, %{}}}, %{}", count,
+                                                                            count + 1, count + 2, count + 3, count + 4);
+    source.macro(fmt::format("WGMMA_SUMS_{}(use, d)", tokens), sums)
+        .macro(fmt::format("WGMMA_OPERANDS_{}", tokens), fmt::format("\"{{{}}}, {}\"", places, operands));
+    each += fmt::format("each({}) ", tokens);
   }
-  source.macro("WGMMA_SHAPE", fmt::format("\"m64n{}k{}\"", tokens, depth))
-      .macro("WGMMA_SUMS(use, d)", sums)
-      .macro("WGMMA_OPERANDS", fmt::format("\"{{{}}}, {{%{}, %{}, %{}, %{}}}, %{}\"", places, count, count + 1,
-                                           count + 2, count + 3, count + 4));
+  source.macro("FOR_EACH_WGMMA(each)", each);
+}
+
+void add_widening_step(const Variant& variant, Program& program) {
+  const Geometry geometry(variant);
+  const Step widen{.kernel = "fp4jit_widen",
+                   .threads = 32 * variant.config.waves(),
+                   .dynamic_shared_bytes = static_cast<int>(geometry.stream_bytes(variant.config)),
+                   .groups = {.fixed = variant.tiles_n() * ceil_div(geometry.steps, variant.config.stages)},
+                   .dependent = program.steps.back().dependent};
+  program.steps.insert(program.steps.begin(), widen);
+  program.bytes_of(Region::widened).fixed = variant.tiles_n() * geometry.steps * geometry.widened_bytes;
 }
 
 class WgmmaFamily final : public NvidiaFamily {
@@ -154,44 +213,50 @@ class WgmmaFamily final : public NvidiaFamily {
 
   [[nodiscard]] std::string_view name() const override { return fp8_ ? "wgmma8" : "wgmma"; }
   [[nodiscard]] bool folds_scales() const override { return fp8_; }
+  [[nodiscard]] bool fills_its_unit() const override { return true; }
   [[nodiscard]] bool serves(const Target& target) const override {
     return target.features.wgmma && target.features.tma;
   }
   [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override {
-    static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob,    kFeedersKnob, kTmaKnob,
-                                       kGatherKnob,  kPersistentKnob, kStreamKKnob};
-    static constexpr std::array kFp8Knobs{kClusterKnob, kOverlapKnob, kTmaKnob,   kGatherKnob, kPersistentKnob,
-                                          kStreamKKnob, kStorersKnob, kPartsKnob, kPairsKnob};
+    static constexpr std::array kKnobs{kClusterKnob,    kOverlapKnob, kFeedersKnob, kTmaKnob,     kGatherKnob,
+                                       kPersistentKnob, kStreamKKnob, kPartsKnob,   kStorersKnob, kPrefetchKnob};
+    static constexpr std::array kFp8Knobs{kClusterKnob,    kOverlapKnob, kTmaKnob,     kGatherKnob,
+                                          kPersistentKnob, kStreamKKnob, kStorersKnob, kPartsKnob,
+                                          kPairsKnob,      kAheadKnob,   kPrefetchKnob};
     return fp8_ ? std::span<const ExtraKnob>(kFp8Knobs) : kKnobs;
   }
   [[nodiscard]] std::vector<Config> examples() const override {
     if (fp8_) {
-      return {parse_config("wgmma8:tile=256x128x512,waves=1x8x1,stages=3,overlap=1,pairs=1,parts=4,persistent=1,tma=1"),
+      return {parse_config("wgmma8:tile=288x128x512,waves=1x8x1,stages=3,overlap=1,pairs=1,parts=4,persistent=1,tma=1"),
+              parse_config("wgmma8:tile=192x128x512,waves=1x8x1,stages=2,ahead=1,pairs=1,persistent=1,storers=1,tma=1"),
               parse_config("wgmma8:tile=64x64x1024,waves=1x4x2,stages=3,split=2,cluster=1,tma=1")};
     }
     return {parse_config("wgmma:tile=24x64x768,waves=1x4x2,stages=2,split=2,cluster=1,feeders=1"),
             parse_config("wgmma:tile=128x128x384,waves=1x8x1,stages=2,split=4,quant=separate,overlap=2"),
             parse_config("wgmma:tile=256x128x384,waves=1x8x1,stages=2,overlap=1,persistent=1,tma=1"),
-            parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,streamk=13,tma=1"),
-            parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,gather=1")};
+            parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,storers=2,streamk=13,tma=1"),
+            parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,gather=1,parts=4")};
   }
 
   [[nodiscard]] std::optional<std::string> why_illegal(const Variant& variant) const override {
     const Config& config = variant.config;
-    if (config.tile_m % 8 != 0 || config.tile_m > kMaxTileM) {
-      return fmt::format("tile M must be a multiple of 8 up to {}", kMaxTileM);
+    if (const int most = fp8_ ? kMaxFp8TileM : kMaxTileM; config.tile_m % 8 != 0 || config.tile_m > most) {
+      return fmt::format("tile M must be a multiple of 8 up to {}", most);
     }
+    if (token_parts(config) > config.tile_m / 8) return "each part of tile M needs at least 8 tokens";
     if (config.waves_n % 4 != 0) return "waves along N must be whole warpgroups of 4";
     if (config.waves() + feeder_warps(config) > 32) return "with its feeders it has more than 32 waves";
     if (auto why = why_geometry_illegal(variant)) return why;
     if (auto why = fp8_ ? why_fp8_illegal(config) : std::nullopt) return why;
+    if (auto why = widens_ahead(config) ? why_ahead_illegal(variant) : std::nullopt) return why;
     if (auto why = why_feeding_illegal(variant)) return why;
     if (auto why = why_schedule_illegal(variant)) return why;
     if (auto why = why_ring_illegal(variant)) return why;
     if (auto why = has_storers(config) ? why_storers_illegal(variant) : std::nullopt) return why;
+    if (auto why = prefetches(config) ? why_prefetch_illegal(variant) : std::nullopt) return why;
     const Registers registers = share_registers(variant);
     // The assembler wants one wgmma to fit in the registers that a thread starts with.
-    if (registers.needed > registers.math || config.tile_m / token_parts(config) / 2 + 32 > registers.at_launch) {
+    if (registers.needed > registers.math || instruction_heights(variant).back() / 2 + 32 > registers.at_launch) {
       return "its accumulators would spill; use a smaller tile or fewer waves";
     }
     return std::nullopt;
@@ -208,6 +273,7 @@ class WgmmaFamily final : public NvidiaFamily {
 
   [[nodiscard]] Program program(const Variant& variant) const override {
     Program program = product_program(variant, feeder_warps(variant.config));
+    if (widens_ahead(variant.config)) add_widening_step(variant, program);
     if (!variant.config.separate) return program;
     const Geometry geometry(variant);
     const Step prepare{.kernel = "fp4jit_prepare",
@@ -223,21 +289,26 @@ class WgmmaFamily final : public NvidiaFamily {
     const Config& config = variant.config;
     const Registers registers = share_registers(variant);
     emit_geometry(variant, source);
-    emit_instruction(config.tile_m / token_parts(config), fp8_ ? 32 : 16, source);
+    emit_instructions(variant, source);
     source.constant("kFeederWarps", feeder_warps(variant.config))
         .constant("kMathRegisters", registers.math == registers.at_launch ? 0 : registers.math)
         .constant("kPrepareTokens", kPrepareTokens)
         .constant("kFeederRegisters", registers.feeder)
         .constant("kSpan", span_steps(config))
+        .constant("kStoresInBulk", stores_in_bulk(config))
+        .constant("kPrefetches", prefetches(config))
         .constant("kTakesTurns", takes_turns(config))
         .constant("kStageOffset", static_cast<int>(Geometry(variant).stage_offset))
         .constant("kParts", token_parts(config))
         .include(gathers(config)     ? "nvidia/feed_gathering.hip"
                  : is_copied(config) ? "nvidia/feed_by_tma.hip"
                                      : "nvidia/feed_converting.hip")
-        .include(fp8_ ? "nvidia/fp8_steps.hip" : "nvidia/wgmma_steps.hip")
+        .include(widens_ahead(config) ? "nvidia/widened_steps.hip"
+                 : fp8_               ? "nvidia/fp8_steps.hip"
+                                      : "nvidia/wgmma_steps.hip")
         .include("nvidia/wgmma.hip");
     if (config.separate) source.include("nvidia/prepare.hip");
+    if (widens_ahead(config)) source.include("nvidia/widen_ahead.hip");
   }
 
  private:

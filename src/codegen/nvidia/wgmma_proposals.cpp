@@ -22,7 +22,7 @@ std::vector<int> tile_heights(const Problem& problem) {
     // Their empty parts cost little.
     if (problem.a_dtype == DType::fp8) {
       if (expected_rows(problem) >= 96 * expected_matrices(problem))
-        heights.insert(heights.end(), {160, 192, 240, 256});
+        heights.insert(heights.end(), {160, 192, 240, 256, 288});
       return heights;
     }
     std::ranges::copy(grouped_heights(problem, {152, 160, 176, 192, 208, 232, 256}), std::back_inserter(heights));
@@ -58,7 +58,9 @@ void add_depths(Config config, const Problem& problem, const Target& target, std
       config.tile_k = static_cast<int>(held) * config.waves_k * kStepK;
       if (Geometry({problem, config, target}).shared_bytes <= room) break;
     }
-    configs.push_back(config);
+    // Both operands share this ring, which must hold two spans.
+    if (!widens_ahead(config) || config.tile_k >= 4 * kStepK) configs.push_back(config);
+    if (widens_ahead(config)) return;
     // A shorter ring starts sooner, and can leave the sums a place of their own.
     Config shorter = config;
     shorter.tile_k = 512 / config.tile_m / config.waves_k * config.waves_k * kStepK;
@@ -72,6 +74,8 @@ void add_schedules(Config config, const Problem& problem, const Target& target, 
   constexpr int kMostStreamedRows = 16;
   // One workgroup adds all parts of a tile, so a cluster does better beyond this.
   constexpr int kMostSharers = 4;
+  // Up to here, a tile's start and its stores are a large share of its time.
+  constexpr int kShortK = 1024;
   add_depths(config, problem, target, configs);
   if (config.split_k != 1 || config.waves_k != 1) return;
   const Variant variant{problem, config, target};
@@ -84,36 +88,54 @@ void add_schedules(Config config, const Problem& problem, const Target& target, 
   }
   if (variant.workgroups() <= target.compute_units * problem.l) return;
   config.set_extra(kPersistentKnob.name, 1);
-  add_depths(config, problem, target, configs);
-  config.set_extra(kStorersKnob.name, 1);
-  if (config.tile_m >= 64 && problem.a_dtype == DType::fp8) add_depths(config, problem, target, configs);
+  const bool has_short_tiles = is_grouped(problem) && problem.k <= kShortK;
+  const bool may_stage = problem.a_dtype == DType::fp8 ? config.tile_m >= 64 : has_short_tiles && config.tile_m >= 32;
+  for (int storers = 0; storers <= (may_stage ? 1 : 0); ++storers) {
+    for (int prefetch = 0; prefetch <= (has_short_tiles ? 1 : 0); ++prefetch) {
+      config.set_extra(kStorersKnob.name, storers);
+      config.set_extra(kPrefetchKnob.name, prefetch);
+      add_depths(config, problem, target, configs);
+    }
+  }
+}
+
+Config with(Config config, const ExtraKnob& knob, int value = 1) {
+  config.set_extra(knob.name, value);
+  return config;
+}
+
+Config with_copied_a(const Config& config, const Problem& problem) {
+  return with(config, problem.grouping == Grouping::moe_up ? kGatherKnob : kTmaKnob);
+}
+
+void add_fp8_loops(const Config& config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
+  // With fewer, widening all weights takes longer than it saves.
+  constexpr int kLeastRowsForAhead = 768;
+  for (const int parts : {1, 2, 3, 4}) {
+    if (parts > 1 && config.tile_m < 48 * parts) continue;
+    const Config fed = with(with_copied_a(config, problem), kPartsKnob, parts == 1 ? 0 : parts);
+    // Low tiles have few sums to move, and tall ones always gain.
+    if (config.tile_m <= 128) add_schedules(fed, problem, target, configs);
+    if (config.tile_m >= 48) add_schedules(with(fed, kPairsKnob), problem, target, configs);
+    // Each part reads the weights' image anew.
+    if (problem.m >= kLeastRowsForAhead && config.tile_m >= 112 * parts)
+      add_schedules(with(with(fed, kPairsKnob), kAheadKnob), problem, target, configs);
+  }
 }
 
 void add_feeders(const Config& config, const Problem& problem, const Target& target, std::vector<Config>& configs) {
-  const auto with = [&](const ExtraKnob& knob) {
-    Config changed = config;
-    changed.set_extra(knob.name, 1);
-    return changed;
-  };
-  if (problem.a_dtype == DType::fp8) {
-    for (const int parts : {1, 2, 3, 4}) {
-      if (parts > 1 && config.tile_m < 48 * parts) continue;
-      Config fed = with(problem.grouping == Grouping::moe_up ? kGatherKnob : kTmaKnob);
-      fed.set_extra(kPartsKnob.name, parts == 1 ? 0 : parts);
-      // Low tiles have few sums to move, and tall ones always gain.
-      if (config.tile_m <= 128) add_schedules(fed, problem, target, configs);
-      fed.set_extra(kPairsKnob.name, 1);
-      if (config.tile_m >= 48) add_schedules(fed, problem, target, configs);
-    }
-    return;
-  }
+  constexpr int kMostParts = 6;
+  if (problem.a_dtype == DType::fp8) return add_fp8_loops(config, problem, target, configs);
   add_depths(config, problem, target, configs);
   if (takes_a_as_it_is(problem)) {
-    add_schedules(with(problem.grouping == Grouping::moe_up ? kGatherKnob : kTmaKnob), problem, target, configs);
+    const Config fed = with_copied_a(config, problem);
+    add_schedules(fed, problem, target, configs);
+    if (const int parts = std::min(config.tile_m / 16, kMostParts); is_grouped(problem) && parts > 1)
+      add_schedules(with(fed, kPartsKnob, parts), problem, target, configs);
     // This layout needs no other order of A, so there is nothing to convert.
     if (problem.b_layout == Layout::sm90_v1) return;
   }
-  add_depths(with(kFeedersKnob), problem, target, configs);
+  add_depths(with(config, kFeedersKnob), problem, target, configs);
   if (is_converted_beforehand(problem)) return;
   Config separate = config;
   separate.separate = true;
