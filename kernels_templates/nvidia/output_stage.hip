@@ -1,12 +1,12 @@
 // A finished tile waits in shared memory, from where spare feeder warps store it while the next is multiplied. Without
 // this, all multiprocessors store at once, and their tensor cores wait for memory to take it. The generator defines
-// kStageOffset, which is 0 where there is no stage, and kStoresInBulk.
+// kStageOffset, which is 0 where there is no stage.
 #pragma once
 #include "nvidia/warp_epilogue.hip"
 
 class OutputStage {
   static constexpr int kStorers = kFeederWarps - 1;
-  static constexpr u32 kRowBytes = 2 * kTileN + (kStoresInBulk ? 16 : 0);
+  static constexpr u32 kRowBytes = 2 * kTileN;
   static constexpr u32 kRowChunks = kTileN / 8;
 
  public:
@@ -42,7 +42,6 @@ class OutputStage {
         at<u32>(first + (i / 2 * 8 + i % 2) * kRowBytes) = OutputSink::pack(values)[0];
       }
     }
-    if constexpr (kStoresInBulk) show_to_async_units();
     pass_on(full_);
   }
 
@@ -52,11 +51,7 @@ class OutputStage {
       const OutputSink sink(args, tile);
       if (!takes(tile, sink, false)) continue;
       full_.wait(round_);
-      if constexpr (kStoresInBulk) {
-        store_rows(tile, sink);
-      } else {
-        store_chunks(tile, sink);
-      }
+      store_chunks(tile, sink);
       pass_on(empty_);
     }
   }
@@ -74,18 +69,8 @@ class OutputStage {
     }
   }
 
-  METHOD void store_rows(const Tile& tile, const OutputSink& sink) const {
-#pragma unroll 1
-    for (u32 row = storer_thread(); row < tile.rows(); row += 32 * kStorers) {
-      store_in_bulk(sink.address(row, 0), place_of(row, 0), 2 * lesser(tile.n_end - tile.n, kTileN));
-    }
-    wait_until_bulk_stores_have_read();
-  }
-
-  // Padded or swizzled, so that a warp's four tokens lie in different banks.
-  METHOD u8* place_of(u32 row, u32 byte) const {
-    return rows_ + row * kRowBytes + (kStoresInBulk ? byte : byte ^ row / 2 % 4 * 32);
-  }
+  // Swizzled, so that a warp's four tokens lie in different banks.
+  METHOD u8* place_of(u32 row, u32 byte) const { return rows_ + row * kRowBytes + (byte ^ row / 2 % 4 * 32); }
 
   METHOD void pass_on(Barrier barrier) {
     __syncwarp();

@@ -226,16 +226,6 @@ DEVICE void copy_in_bulk(u8* destination, const u8* source, Barrier barrier) {
 // sm_90. wgmma and TMA do not see a thread's ordinary stores to shared memory without this.
 DEVICE void show_to_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-// sm_90. Has TMA store a multiple of 16 bytes.
-DEVICE void store_in_bulk(u8* destination, const u8* source, u32 bytes) {
-  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(destination),
-               "r"(shared_address(source)), "r"(bytes)
-               : "memory");
-}
-DEVICE void wait_until_bulk_stores_have_read() {
-  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
-}
-
 // sm_90. Has the cache fetch a multiple of 16 bytes.
 DEVICE void prefetch_in_bulk(const u8* source, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");

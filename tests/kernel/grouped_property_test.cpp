@@ -210,7 +210,7 @@ TEST_CASE("Layers whose tall tiles leave out their empty parts", "[property][exp
                           parse_config(down + ",overlap=1,persistent=1,prefetch=1,tma=1"), jobs);
   };
   add(Op::mxfp4_w4a16, "wgmma:tile=152x192x384,waves=1x12x1,stages=2,parts=6",
-      "wgmma:tile=40x128x384,waves=1x4x1,stages=2,parts=3,storers=2");
+      "wgmma:tile=40x128x384,waves=1x4x1,stages=2,parts=3,storers=1");
   add(Op::mxfp4_w4a8, "wgmma8:tile=288x128x512,waves=1x8x1,stages=2,pairs=1,parts=4",
       "wgmma8:tile=48x64x512,waves=1x4x1,stages=2,pairs=1,parts=2,storers=1");
   check_jobs(jobs);

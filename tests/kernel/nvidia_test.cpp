@@ -66,7 +66,6 @@ TEST_CASE("Every main loop on FP8 tensor cores is right, and repeats bit for bit
        "wgmma8:tile=128x192x384,waves=1x12x1,stages=4,ahead=1,overlap=2,pairs=1,parts=2,streamk=13,tma=1",
        "wgmma8:tile=96x192x384,waves=1x12x1,stages=1,pairs=1,parts=2,streamk=13,tma=1",
        "wgmma8:tile=64x64x384,waves=1x4x1,stages=2,persistent=1,storers=1,tma=1",
-       "wgmma8:tile=72x64x384,waves=1x4x1,stages=2,persistent=1,storers=2,tma=1",
        "wgmma8:tile=48x64x768,waves=1x4x2,stages=2,split=2,cluster=1,pairs=1,tma=1"});
 }
 

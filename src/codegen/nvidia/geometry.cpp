@@ -71,7 +71,7 @@ Geometry::Geometry(const Variant& variant)
   std::int64_t operands = factors_offset + std::int64_t{sizeof(float)} * factors;
   if (has_storers(config)) {
     stage_offset = round_up(operands, 128);
-    operands = stage_offset + std::int64_t{config.tile_m} * (2 * config.tile_n + (stores_in_bulk(config) ? 16 : 0));
+    operands = stage_offset + std::int64_t{2} * config.tile_m * config.tile_n;
   }
   if (has_teams(config)) {
     sums_offset = operands;

@@ -16,7 +16,7 @@ inline constexpr ExtraKnob kFeedersKnob{"feeders", 1};
 inline constexpr ExtraKnob kStreamKKnob{"streamk", 1024};
 inline constexpr ExtraKnob kTeamsKnob{"teams", 1};
 inline constexpr ExtraKnob kPartsKnob{"parts", 8};
-inline constexpr ExtraKnob kStorersKnob{"storers", 2};
+inline constexpr ExtraKnob kStorersKnob{"storers", 1};
 inline constexpr ExtraKnob kPairsKnob{"pairs", 1};
 inline constexpr ExtraKnob kAheadKnob{"ahead", 1};
 inline constexpr ExtraKnob kPrefetchKnob{"prefetch", 1};
@@ -33,7 +33,6 @@ inline bool takes_turns(const Config& config) {
   return pauses && config.waves_k == 1 && config.waves_n > 4;
 }
 inline bool has_storers(const Config& config) { return config.extra(kStorersKnob.name) != 0; }
-inline bool stores_in_bulk(const Config& config) { return config.extra(kStorersKnob.name) == 2; }
 inline bool uses_tma(const Config& config) { return config.extra(kTmaKnob.name) != 0; }
 inline bool gathers(const Config& config) { return config.extra(kGatherKnob.name) != 0; }
 inline bool is_persistent(const Config& config) { return config.extra(kPersistentKnob.name) != 0; }

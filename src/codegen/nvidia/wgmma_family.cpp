@@ -234,7 +234,7 @@ class WgmmaFamily final : public NvidiaFamily {
     return {parse_config("wgmma:tile=24x64x768,waves=1x4x2,stages=2,split=2,cluster=1,feeders=1"),
             parse_config("wgmma:tile=128x128x384,waves=1x8x1,stages=2,split=4,quant=separate,overlap=2"),
             parse_config("wgmma:tile=256x128x384,waves=1x8x1,stages=2,overlap=1,persistent=1,tma=1"),
-            parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,storers=2,streamk=13,tma=1"),
+            parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,storers=1,streamk=13,tma=1"),
             parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,gather=1,parts=4")};
   }
 
@@ -295,7 +295,7 @@ class WgmmaFamily final : public NvidiaFamily {
         .constant("kPrepareTokens", kPrepareTokens)
         .constant("kFeederRegisters", registers.feeder)
         .constant("kSpan", span_steps(config))
-        .constant("kStoresInBulk", stores_in_bulk(config))
+
         .constant("kPrefetches", prefetches(config))
         .constant("kTakesTurns", takes_turns(config))
         .constant("kStageOffset", static_cast<int>(Geometry(variant).stage_offset))
