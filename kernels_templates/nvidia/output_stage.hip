@@ -7,7 +7,7 @@
 class OutputStage {
   static constexpr int kStorers = kFeederWarps - 1;
   static constexpr u32 kRowBytes = 2 * kTileN;
-  static constexpr u32 kRowChunks = kTileN / 8;
+  static constexpr u32 kRowChunks = kRowBytes / 16;
 
  public:
   static constexpr bool kExists = kStageOffset != 0;
@@ -51,24 +51,18 @@ class OutputStage {
       const OutputSink sink(args, tile);
       if (!takes(tile, sink, false)) continue;
       full_.wait(round_);
-      store_chunks(tile, sink);
+#pragma unroll 2
+      for (u32 chunk = thread_id() - kMathThreads - 32; chunk < tile.rows() * kRowChunks; chunk += 32 * kStorers) {
+        const u32 row = chunk / kRowChunks;
+        const u32 column = chunk % kRowChunks * 8;
+        if (kCompiledN % kTileN != 0 && !tile.has_column(column)) continue;
+        at<Words<4>>(sink.address(row, column)) = at<Words<4>>(place_of(row, 2 * column));
+      }
       pass_on(empty_);
     }
   }
 
  private:
-  DEVICE u32 storer_thread() { return thread_id() - kMathThreads - 32; }
-
-  METHOD void store_chunks(const Tile& tile, const OutputSink& sink) const {
-#pragma unroll 2
-    for (u32 chunk = storer_thread(); chunk < tile.rows() * kRowChunks; chunk += 32 * kStorers) {
-      const u32 row = chunk / kRowChunks;
-      const u32 column = chunk % kRowChunks * 8;
-      if (kCompiledN % kTileN != 0 && !tile.has_column(column)) continue;
-      at<Words<4>>(sink.address(row, column)) = at<Words<4>>(place_of(row, 2 * column));
-    }
-  }
-
   // Swizzled, so that a warp's four tokens lie in different banks.
   METHOD u8* place_of(u32 row, u32 byte) const { return rows_ + row * kRowBytes + (byte ^ row / 2 % 4 * 32); }
 

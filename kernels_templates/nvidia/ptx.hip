@@ -123,14 +123,8 @@ DEVICE void copy_async(u8* destination, const u8* source) {
   }
 }
 
-// 16 bytes, or zeros without any read.
-DEVICE void copy_or_zero_async(u32 destination, const u8* source, bool wanted) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(destination), "l"(source),
-               "r"(wanted ? 16 : 0)
-               : "memory");
-}
-
-// Likewise, if it `exists` at all. For an `if`, the compiler would branch around each copy.
+// 16 bytes, or zeros without any read if they are not `wanted`. For an `if`, the compiler would branch around each
+// copy.
 DEVICE void copy_async_if(bool exists, u32 destination, const u8* source, bool wanted = true) {
   asm volatile(
       "{.reg .pred exists; setp.ne.u32 exists, %3, 0; @exists cp.async.cg.shared.global.L2::128B [%0], [%1], 16, "
@@ -222,9 +216,6 @@ DEVICE void copy_in_bulk(u8* destination, const u8* source, Barrier barrier) {
                "l"(source), "n"(kBytes), "r"(barrier.address)
                : "memory");
 }
-
-// sm_90. wgmma and TMA do not see a thread's ordinary stores to shared memory without this.
-DEVICE void show_to_async_units() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // sm_90. Has the cache fetch a multiple of 16 bytes.
 DEVICE void prefetch_in_bulk(const u8* source, u32 bytes) {

@@ -56,7 +56,7 @@ class ActivationRing {
 
   // A warp calls this when it has converted eight tokens.
   METHOD void publish(Slot slot) const {
-    show_to_async_units();
+    show_to_tensor_cores();
     __syncwarp();
     if (lane_id() == 0) full(slot).arrive();
   }
@@ -94,7 +94,7 @@ class ActivationRing {
   METHOD void wait_until_full(const Slot (&slots)[kCount]) const {
     UNROLL for (const Slot slot : slots) full(slot).wait(slot.round);
     // No feeder has waited for these copies, so none could do this.
-    if constexpr (kCopiesRows) show_to_async_units();
+    if constexpr (kCopiesRows) show_to_tensor_cores();
   }
 
   // Each warp calls this when its multiplies have read the image.
@@ -105,6 +105,9 @@ class ActivationRing {
  private:
   METHOD Barrier full(Slot slot) const { return {barriers_ + slot.index * 16}; }
   METHOD Barrier empty(Slot slot) const { return {full(slot).address + 8}; }
+
+  // wgmma does not see ordinary stores without this.
+  DEVICE void show_to_tensor_cores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
   u8* images_;
   u32 barriers_;

@@ -17,7 +17,11 @@ using MathWarpsStream = WeightStream;
   if constexpr (tokens == kTokens && kOperandType == DType::fp16) WGMMA(tokens, "f16");
 
 template <int kTokens>
-DEVICE void wgmma(Accumulators& sums, const Words<4>& weights, u64 descriptor){FOR_EACH_WGMMA(WGMMA_IF_FITTING)}
+DEVICE void wgmma(Accumulators& sums, const Words<4>& weights, u64 descriptor) {
+#define IS_FITTING(tokens) tokens == kTokens ||
+  static_assert(FOR_EACH_WGMMA(IS_FITTING) false, "the generator has spelled out no wgmma of this height");
+  FOR_EACH_WGMMA(WGMMA_IF_FITTING);
+}
 
 DEVICE void pin(Accumulators (&sums)[kRowGroups]) {
   UNROLL for (int group = 0; group < kRowGroups; ++group) pin(sums[group]);

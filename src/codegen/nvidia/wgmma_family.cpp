@@ -295,7 +295,6 @@ class WgmmaFamily final : public NvidiaFamily {
         .constant("kPrepareTokens", kPrepareTokens)
         .constant("kFeederRegisters", registers.feeder)
         .constant("kSpan", span_steps(config))
-
         .constant("kPrefetches", prefetches(config))
         .constant("kTakesTurns", takes_turns(config))
         .constant("kStageOffset", static_cast<int>(Geometry(variant).stage_offset))
