@@ -21,8 +21,8 @@ class OutputStage {
   // A barrier of the workgroup must follow.
   METHOD void initialise() const {
     if (!kExists || thread_id() != 0) return;
-    full_.initialise(kMathWarps);
-    empty_.initialise(kStorers);
+    full_.initialise(kMathThreads);
+    empty_.initialise(32 * kStorers);
   }
 
   // After a workgroup's last tile there is nothing to hide the stores behind.
@@ -67,8 +67,7 @@ class OutputStage {
   METHOD u8* place_of(u32 row, u32 byte) const { return rows_ + row * kRowBytes + (byte ^ row / 2 % 4 * 32); }
 
   METHOD void pass_on(Barrier barrier) {
-    __syncwarp();
-    if (lane_id() == 0) barrier.arrive();
+    barrier.arrive();
     ++round_;
   }
 

@@ -181,6 +181,9 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
   }
   METHOD void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
+  METHOD void arrive_if(bool wanted) const {
+    asm volatile("{.reg .pred wanted; setp.ne.u32 wanted, %1, 0; @wanted mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(address), "r"(u32{wanted}) : "memory");
+  }
   // One arrival for the whole warp, which all calls this.
   METHOD void arrive_as_warp(bool wanted) const {
     asm volatile(

@@ -40,7 +40,7 @@ class ActivationRing {
     for (u32 index = warp_id(); index < kSlots; index += kMathWarps + kFeederWarps) {
       if (lane_id() != 0) continue;
       full(Slot(index)).initialise(kCopiesRows ? 32 * kFeederWarps : kSeparate || kTma ? 1 : kTokenGroups);
-      if constexpr (!kHoldsWholeSlice) empty(Slot(index)).initialise(kWavesN);
+      if constexpr (!kHoldsWholeSlice) empty(Slot(index)).initialise(kEachLaneReleases ? 32 * kWavesN : kWavesN);
     }
     show_new_barriers();
     __syncthreads();
@@ -99,10 +99,15 @@ class ActivationRing {
 
   // Each warp calls this when its multiplies have read the image.
   METHOD void release(Slot slot, bool wanted = true) const {
-    if constexpr (!kHoldsWholeSlice) empty(slot).arrive_as_warp(wanted);
+    if constexpr (kHoldsWholeSlice) return;
+    if constexpr (kEachLaneReleases) return empty(slot).arrive_if(wanted);
+    empty(slot).arrive_as_warp(wanted);
   }
 
  private:
+  // There each lane reads a word of the slot itself, and racecheck credits an arrival to its own lane alone.
+  static constexpr bool kEachLaneReleases = kWidensAhead;
+
   METHOD Barrier full(Slot slot) const { return {barriers_ + slot.index * 16}; }
   METHOD Barrier empty(Slot slot) const { return {full(slot).address + 8}; }
 
