@@ -85,16 +85,24 @@ DEVICE float e4m3_value(u32 byte) {
   return fp16_value((byte & 0x80) << 8 | (byte & 0x7F) << 7) * 0x1p8f;
 }
 
+#if !defined(__AMDGCN__) && __CUDA_ARCH__ >= 890
+// Of the two low bytes.
+DEVICE u32 e4m3_pair_to_fp16(u32 bytes) {
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(bytes)));
+  return pair;
+}
+
 // Of one of a word's four bytes.
 DEVICE float e4m3_value_at(u32 word, int index) {
-#if !defined(__AMDGCN__) && __CUDA_ARCH__ >= 890
-  u32 pair;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(word >> index / 2 * 16)));
-  return pair_value<DType::fp16>(pair, index % 2);
-#else
-  return e4m3_value(word >> index * 8 & 0xFF);
-#endif
+  return pair_value<DType::fp16>(e4m3_pair_to_fp16(word >> index / 2 * 16), index % 2);
 }
+#else
+DEVICE float e4m3_value_at(u32 word, int index) { return e4m3_value(word >> index * 8 & 0xFF); }
+DEVICE u32 e4m3_pair_to_fp16(u32 bytes) {
+  return round_pair<DType::fp16>(e4m3_value_at(bytes, 0), e4m3_value_at(bytes, 1));
+}
+#endif
 
 template <Format kScaleFormat>
 DEVICE float scale_value(u32 byte) {

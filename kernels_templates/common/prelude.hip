@@ -83,6 +83,9 @@ DEVICE u32 uniform(u32 value) { return __builtin_amdgcn_readfirstlane(value); }
 
 DEVICE int count_bits(u32 word) { return __builtin_popcount(word); }
 
+// Rounds once.
+DEVICE float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
 // Of two pairs of unsigned 16-bit numbers.
 DEVICE u32 greater_halves(u32 a, u32 b) {
   using Halves = u16 __attribute__((ext_vector_type(2)));
@@ -106,5 +109,6 @@ DEVICE u32 after_loading(u32 value, Arguments...) {
 DEVICE u32 from_other_lane(u32 value, u32 mask) { return __shfl_xor_sync(0xFFFFFFFF, value, mask); }
 DEVICE u32 uniform(u32 value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
 DEVICE int count_bits(u32 word) { return __popc(word); }
+DEVICE float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 DEVICE u32 greater_halves(u32 a, u32 b) { return __vmaxu2(a, b); }
 #endif

@@ -64,7 +64,7 @@ class Transform {
   }
 
   METHOD float with_terms(float sum, const ColumnTerms& terms) const {
-    return sum * sum_scale_ * terms.alpha + terms.bias;
+    return multiply_add(sum * sum_scale_, terms.alpha, terms.bias);
   }
 
   // These two are for columns that have no alpha of their own.

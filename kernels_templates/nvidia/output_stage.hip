@@ -38,7 +38,8 @@ class OutputStage {
       u8* const first = place_of(lane_id() % 4 * 2, 2 * epilogue.own_column(group));
       UNROLL for (int i = 0; i < 2 * kTokenGroups; ++i) {
         const float* const own = sums[group] + i / 2 * 4 + i % 2;
-        const Quad values = {{WarpEpilogue::with_terms(own[0], terms[0]), WarpEpilogue::with_terms(own[2], terms[1])}};
+        const Quad values = {
+            {epilogue.transform.with_terms(own[0], terms[0]), epilogue.transform.with_terms(own[2], terms[1])}};
         at<u32>(first + (i / 2 * 8 + i % 2) * kRowBytes) = OutputSink::pack(values)[0];
       }
     }

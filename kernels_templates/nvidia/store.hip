@@ -16,7 +16,8 @@ DEVICE void store_two_columns(const Epilogue& epilogue, const float (&sums)[kSum
     if (are_all_stored(epilogue.tile, first_token, tokens)) break;
     const float* const own = sums + 4 * tokens;
     Quad values;
-    UNROLL for (int i = 0; i < 4; ++i) values.value[i] = WarpEpilogue::with_terms(own[i % 2 * 2 + i / 2], terms[i % 2]);
+    UNROLL for (int i = 0; i < 4; ++i) values.value[i] =
+        epilogue.transform.with_terms(own[i % 2 * 2 + i / 2], terms[i % 2]);
     const Epilogue::Packed outputs = OutputSink::pack(values);
     UNROLL for (int i = 0; i < 2; ++i) {
       const u32 first = outputs[i * kBytes / 2];
@@ -41,8 +42,8 @@ DEVICE void store_gated_column(const Epilogue& epilogue, const float (&sums)[kSu
     const float* const own = sums + 4 * tokens;
     Quad values = {};
     UNROLL for (int i = 0; i < 2; ++i) {
-      values.value[i] = transform.activated(WarpEpilogue::with_terms(own[i], terms[0]),
-                                            WarpEpilogue::with_terms(own[2 + i], terms[1]));
+      values.value[i] =
+          transform.activated(transform.with_terms(own[i], terms[0]), transform.with_terms(own[2 + i], terms[1]));
     }
     if constexpr (kRequantises) {
       const auto block =

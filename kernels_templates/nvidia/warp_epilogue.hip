@@ -26,11 +26,6 @@ class WarpEpilogue : public Epilogue {
     return terms;
   }
 
-  // As the transform's, in one instruction less.
-  DEVICE float with_terms(float sum, const ColumnTerms& terms) {
-    return fmaf(sum * kSumScale, terms.alpha, terms.bias);
-  }
-
  private:
   static constexpr int kHeld = ceil_div(kWarpRows, 32);
 

@@ -50,15 +50,6 @@ DEVICE u32 excess_factor(u32 byte) {
   return byte == 255 ? 0x7FC07FC0 : (greater(byte, kLargestSingleFactor) - 1) * 0x00800080;
 }
 
-DEVICE u32 e4m3_pair_to_fp16(u32 bytes) {
-  if constexpr (__CUDA_ARCH__ >= 890) {
-    u32 pair;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(bytes)));
-    return pair;
-  }
-  return round_pair<DType::fp16>(e4m3_value(bytes & 0xFF), e4m3_value(bytes >> 8));
-}
-
 // Each gives the factors of two scales, one in each half: of the bytes in the halves of a word, or of its two low
 // bytes.
 DEVICE u32 e8m0_factors(u32 bytes) { return bytes * 0x80 + 0x3F003F00; }
