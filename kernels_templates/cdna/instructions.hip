@@ -60,7 +60,7 @@ DEVICE void compute_here(const Floats& sums) {
 DEVICE void barrier() { sync_workgroup(); }
 
 // For the steps around a product.
-DEVICE void begin_small_step(bool = false) {}
+DEVICE void begin_small_step(bool = false, u64 = 1) {}
 
 template <typename Value, bool kStreaming = false>
 DEVICE Value load_global(const u8* address) {

@@ -10,9 +10,8 @@ struct RowPlaces {
   bool exists;
 
   METHOD RowPlaces(const RowsArguments& args, u32 row, bool row_exists) : exists(row_exists) {
-    constexpr int kRowBytes = kTakenBlocks * kBlockValues * (kTakenType == DType::fp8 ? 1 : 2);
     const i64 line = i64{group_y()} * args.rows + row;
-    values = args.taken + line * kRowBytes;
+    values = args.taken + line * kTakenRowBytes;
     scales = args.taken_scales + line * kTakenScaleBytes;
   }
 };

@@ -35,10 +35,7 @@ DEVICE Row activation_row(const KernelArguments& args, const Tile& tile, int ind
           tile.inputs.a_scale + scale_row_offset<kAScaleLayout>(row, kAScaleColumns)};
 }
 
-// Where A's rows have a factor, it is the first of their scales.
-DEVICE const u8* scales_of_row(const Tile& tile, int index) {
-  return tile.inputs.a_scale + i64{tile.input_row(index)} * kTakenScaleBytes;
-}
+// Where A's rows have one.
 DEVICE float row_factor(const Tile& tile, int index) {
-  return *reinterpret_cast<const float*>(scales_of_row(tile, index));
+  return reinterpret_cast<const float*>(tile.inputs.a_scale)[tile.input_row(index)];
 }

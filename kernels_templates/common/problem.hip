@@ -4,7 +4,7 @@
 //                    kGrouping, kExperts, kTopK, kActivation, kGateLayout, kGateRun, kRequantises and kQuantisesToFp8;
 //   of converted A:  kFollowsConversion, if a dense product has such a step; kPassedType, in which a layer's first
 //   product
-//                    leaves what it requantises; kFoldsMxfp4, kHasRowFactors and kTakenScaleBytes;
+//                    leaves what it requantises; kFoldsMxfp4, kHasRowFactors, kTakenRowBytes and kTakenScaleBytes;
 //   of the config:   kTileM, kTileN, kTileK, kWavesM, kWavesN, kWavesK, kStages, kSplitK and kSeparate.
 // kAFormat counts only where A is FP4 or becomes it.
 #pragma once

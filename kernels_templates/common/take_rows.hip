@@ -1,6 +1,6 @@
 // Converts rows of A where a row has a scale of its own or becomes FP8. kRowThreads neighbouring threads share a row,
-// block by block. The generator also defines kRowThreads, a row's kTakenBlocks and kTakenScaleBytes, and chooses the
-// TakenRow, of fp8_row.hip or nvidia/fold.hip.
+// block by block. The generator also defines kRowThreads, a row's kTakenBlocks, kTakenRowBytes and kTakenScaleBytes,
+// and chooses the TakenRow, of fp8_row.hip or nvidia/fold.hip.
 #pragma once
 #include "common/given_block.hip"
 #include "common/workgroup.hip"
@@ -39,18 +39,19 @@ DEVICE void take_row(const RowsArguments& args, const RowSource& source) {
     return given;
   };
   // The cache holds a thread's further blocks.
-  const GivenBlock<> held = read(first);
+  constexpr u32 kHeldBlocks = lesser(2 * kRowThreads, kTakenBlocks);
+  const GivenBlock<> held[2] = {read(first), read(first + kRowThreads)};
   TakenRow taken(args, source.taken_row, source.row, source.exists);
   if constexpr (TakenRow::kSurveys) {
-    taken.survey(held.largest());
-    _Pragma("unroll 3") for (u32 block = kRowThreads; block < kRowBlocks; block += kRowThreads) {
+    UNROLL for (u32 i = 0; i * kRowThreads < kHeldBlocks; ++i) taken.survey(held[i].largest());
+    _Pragma("unroll 2") for (u32 block = kHeldBlocks; block < kRowBlocks; block += kRowThreads) {
       taken.survey(read(block + first).largest());
     }
     taken.settle([](u32 own) { return greatest_in_row(own); });
   }
   if (first == 0) taken.store_scale();
-  taken.store(first, held);
-  _Pragma("unroll 1") for (u32 block = kRowThreads; block < kTakenBlocks; block += kRowThreads) {
+  UNROLL for (u32 i = 0; i * kRowThreads < kHeldBlocks; ++i) taken.store(first + i * kRowThreads, held[i]);
+  _Pragma("unroll 1") for (u32 block = kHeldBlocks; block < kTakenBlocks; block += kRowThreads) {
     taken.store(block + first, read(block + first));
   }
 }

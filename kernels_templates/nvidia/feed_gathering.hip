@@ -33,7 +33,7 @@ class RowGatherer {
   // FP8 rows have whole steps, and no gaps.
   METHOD void copy(int step, int turn, const u8* source, u32 place) const {
     if ((kTurns <= kRunTurns || 16 * turn + 16 > kTileM) && 16 * turn + own_row() >= rows_) return;
-    const u8* const row = source + inputs_[turn] * (kAType == DType::fp8 ? u64{kSteps * kStepK} : args_.a_row_stride);
+    const u8* const row = source + inputs_[turn] * (kAType == DType::fp8 ? u64{kTakenRowBytes} : args_.a_row_stride);
     UNROLL for (int atom = 0; atom < kPlaneAtoms; ++atom) {
       const bool is_within = kAType == DType::fp8 || within_k(step * kStepK + 64 * atom + lane_id() % 8 * 8);
       copy_async_if(true, place + 16 * turn * 128 + atom * kAtomBytes, row + 128 * atom, is_within);

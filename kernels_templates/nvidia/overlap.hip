@@ -38,10 +38,10 @@ DEVICE void after_main_loop() {
 
 // For the steps around a product. Their successor launches while they run, and as soon as any step of the call has
 // waited.
-DEVICE void begin_small_step(bool call_has_waited = false) {
+DEVICE void begin_small_step(bool call_has_waited = false, u64 addresses = 1) {
   if constexpr (kOverlap != 0) {
     if (call_has_waited) let_successor_start();
-    wait_for_predecessor(1);
+    wait_for_predecessor(addresses);
     let_successor_start();
   }
 }

@@ -13,14 +13,15 @@ constexpr u32 kBf16Infinity = 0x7F80;  // also the mask of the exponent
 constexpr u32 kBf16Nan = 0x7FC0;
 constexpr u32 kBf16OneAndAHalf = 0x0040;  // added to a power of two
 
-// Keeps a trace of the dropped bits in the last place, so that later rounding to fewer bits is as from the fp16 value.
+// Keeps a trace of the dropped bits in the last place, so that later rounding to fewer bits is as from the given
+// values.
+DEVICE u32 bf16_pair_rounding_to_odd(float low, float high) {
+  const auto sticky = [](u32 bits) { return bits | ((bits & 0xFFFF) + 0xFFFF); };
+  return sticky(as_bits(low)) >> 16 | (sticky(as_bits(high)) & 0xFFFF0000);
+}
+
 DEVICE u32 fp16_to_bf16_rounding_to_odd(u32 pair) {
-  u32 bits[2];
-  UNROLL for (int half = 0; half < 2; ++half) {
-    const u32 wide = as_bits(pair_value<DType::fp16>(pair, half));
-    bits[half] = wide | ((wide & 0xFFFF) + 0xFFFF);
-  }
-  return __byte_perm(bits[0], bits[1], 0x7632);
+  return bf16_pair_rounding_to_odd(pair_value<DType::fp16>(pair, 0), pair_value<DType::fp16>(pair, 1));
 }
 
 // The largest magnitudes of two blocks, one in each half. Four neighbouring lanes hold 8 values of each.
@@ -39,11 +40,19 @@ DEVICE u32 largest_of_blocks(const Words<4>& first, const Words<4>& second) {
 
 // E2M1 keeps one mantissa bit, and bf16 seven. So x - 64x is rounded just where x has one bit left, ties to even, and
 // adding 64x back is exact. Below the knee, at 1.5 scales, codes are evenly spaced: there the knee stands in for x.
-DEVICE void round_to_codes(Words<4>& first, Words<4>& second, u32 largest) {
-  constexpr u32 kBump = mx_exponent_bump(kFp4Rule) >> 16;
+template <Rule kScaleRule>
+DEVICE u32 rounded_to_codes(u32 pair, u32 knee) {
   constexpr u32 kFour = in_both_halves(bf16_power_of_two(2));
   constexpr u32 kSixtyFour = in_both_halves(bf16_power_of_two(6));
   constexpr u32 kMinusSixtyFour = kSixtyFour | in_both_halves(kBf16Sign);
+  // Only this rule lets a value reach 7 scales, from where it would round to 8.
+  if constexpr (kScaleRule == Rule::floor) pair = bf16_lesser_magnitude(pair, multiply_pair<DType::bf16>(knee, kFour));
+  const u32 guide = bf16_greater_magnitude(pair, knee);
+  return bf16_fma(guide, kSixtyFour, bf16_fma(guide, kMinusSixtyFour, pair));
+}
+
+DEVICE void round_to_codes(Words<4>& first, Words<4>& second, u32 largest) {
+  constexpr u32 kBump = mx_exponent_bump(kFp4Rule) >> 16;
   constexpr u32 kThreeEighths = in_both_halves(bf16_power_of_two(-2) + kBf16OneAndAHalf);
   constexpr u32 kLeastKnee = in_both_halves(0x0060);  // 1.5 * 2^-127, a subnormal
   const u32 four_scales = (largest + in_both_halves(kBump)) & in_both_halves(kBf16Infinity);
@@ -52,10 +61,7 @@ DEVICE void round_to_codes(Words<4>& first, Words<4>& second, u32 largest) {
     const u32 knee = broadcast_half(knees, block);
     UNROLL for (int j = 0; j < 4; ++j) {
       u32& pair = (block == 0 ? first : second)[j];
-      // Only this rule lets a value reach 7 scales, from where it would round to 8.
-      if constexpr (kRule == Rule::floor) pair = bf16_lesser_magnitude(pair, multiply_pair<DType::bf16>(knee, kFour));
-      const u32 guide = bf16_greater_magnitude(pair, knee);
-      pair = bf16_fma(guide, kSixtyFour, bf16_fma(guide, kMinusSixtyFour, pair));
+      pair = rounded_to_codes<kFp4Rule>(pair, knee);
     }
   }
 }

@@ -20,7 +20,8 @@ DEVICE u32 scaled_bf16_pair(u32 bytes, int which, float scale) {
 // Of this lane's block.
 DEVICE float scale_of_token(const Tile& tile, int step, int token, const RowFactors& factors) {
   if (!kFoldsMxfp4 || factors.is_folded(token)) return 1.0f;
-  return e8m0_value(scales_of_row(tile, token)[sizeof(float) + 4 * step + lane_id() % 4]);
+  const u8* const tail = tile.inputs.a + i64{tile.input_row(token)} * kTakenRowBytes + kSteps * kStepK;
+  return e8m0_value(tail[4 * step + lane_id() % 4]);
 }
 
 // Of this lane's block, in a row of an image.

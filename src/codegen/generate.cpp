@@ -43,6 +43,7 @@ void emit_taken_rows(const Problem& problem, const Target& target, bool folded, 
   source.constant("kFollowsConversion", !is_grouped(own) && row_conversion(own, target, folded))
       .constant("kPassedType", ordinary_rows(own, target).dtype)
       .constant("kFoldsMxfp4", folded && own.op == Op::mxfp4)
+      .constant("kTakenRowBytes", static_cast<int>(taken.row_bytes()))
       .constant("kTakenScaleBytes", static_cast<int>(taken.scale_row_bytes));
 }
 

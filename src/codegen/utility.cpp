@@ -24,8 +24,9 @@ std::string fp8_quantiser_source(std::int64_t k, DType value_dtype, Rule rule) {
   SourceBuilder source;
   source.constant("kK", static_cast<int>(k))
       .constant("kRule", rule)
+      .constant("kTakenRowBytes", static_cast<int>(k))
       .constant("kTakenScaleBytes", static_cast<int>(fp8_scale_bytes(rule, k)))
-      .macro("begin_small_step()", "");
+      .macro("begin_small_step(...)", "");
   emit_conversion({.given = value_dtype, .taken = {DType::fp8, 1, k}}, source);
   return source.include("common/take_step.hip").text();
 }

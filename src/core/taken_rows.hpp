@@ -8,15 +8,18 @@
 
 namespace fp4jit {
 
-// Rows of K values without gaps, and behind them all each row's scales.
+// Rows of K values and a tail, without gaps, and behind them all each row's scales.
 struct TakenRows {
   DType dtype = DType::bf16;
   std::int64_t rows = 0;
   std::int64_t k = 0;
   std::int64_t scale_row_bytes = 0;
+  std::int64_t tail_bytes = 0;
 
-  [[nodiscard]] constexpr TakenRows with_rows(std::int64_t count) const { return {dtype, count, k, scale_row_bytes}; }
-  [[nodiscard]] constexpr std::int64_t row_bytes() const { return bytes_of(dtype, k); }
+  [[nodiscard]] constexpr TakenRows with_rows(std::int64_t count) const {
+    return {dtype, count, k, scale_row_bytes, tail_bytes};
+  }
+  [[nodiscard]] constexpr std::int64_t row_bytes() const { return bytes_of(dtype, k) + tail_bytes; }
   [[nodiscard]] constexpr std::int64_t scales_offset() const { return rows * row_bytes(); }
   [[nodiscard]] constexpr std::int64_t bytes() const { return rows * (row_bytes() + scale_row_bytes); }
 };
@@ -42,12 +45,13 @@ constexpr bool can_fold_scales(const Problem& problem) {
   return has_fp8_bound(problem) && !is_swapped(problem) && !(problem.op == Op::mxfp4_w4a8 && is_mxfp8(problem.rule));
 }
 
-// For those cores: FP8 in whole steps, in the order of kernels_templates/nvidia/fold.hip. MXFP4 rows have a factor, and
-// then room for the scales that could not be folded.
+// For those cores: FP8 in whole steps, in the order of kernels_templates/nvidia/fold.hip. An MXFP4 row has a factor.
+// The scales that could not be folded go in its tail, so that every warp finds its tokens' factors in a few cache
+// lines.
 constexpr TakenRows folded_rows(const Problem& problem) {
   const std::int64_t k = round_up(problem.k, 128);
-  const std::int64_t of_mxfp4 = std::int64_t{sizeof(float)} + k / block_size(Format::mxfp4);
-  return {DType::fp8, 1, k, problem.op == Op::mxfp4 ? of_mxfp4 : fp8_scale_bytes(rule_of(problem), k)};
+  if (problem.op != Op::mxfp4) return {DType::fp8, 1, k, fp8_scale_bytes(rule_of(problem), k)};
+  return {DType::fp8, 1, k, sizeof(float), round_up(k / block_size(Format::mxfp4), 128)};
 }
 
 // For either form.
