@@ -1,5 +1,6 @@
 // Turns a place in the grid into tiles. The generator defines
 //   kBand        row tiles that are walked together, column by column, so that they share both operands in the cache;
+//   kNeighbours  consecutive workgroups whose tiles have the same rows; it divides the tiles of a row and the grid;
 //   kPatches     caches among which workgroups are dealt in turn; each gets a compact patch of tiles;
 //   kPersistent  whether a workgroup takes one more tile for each turn of the grid;
 //   kStreamGroups and kSharedTiles, as stream_k.hip explains them, or zeros.
@@ -12,8 +13,10 @@
 constexpr bool kStreamK = kStreamGroups != 0;
 constexpr bool kManyTiles = kPersistent || kStreamK;
 static_assert(!kManyTiles || (kSplitK == 1 && kPatches == 1 && kPersistent != kStreamK));
-
+static_assert(kNeighbours == 1 || (kSplitK == 1 && kPatches == 1 && !kGrouped && !kSwapped));
 static_assert(!kGrouped || (!kStreamK && kPatches == 1 && !kSeparate && !kSwapped));
+
+DEVICE u32 place_among_neighbours() { return group_x() % kNeighbours; }
 
 class Scheduler {
  public:
@@ -75,9 +78,10 @@ class Scheduler {
 
   // Of a tile of which this workgroup has only some steps.
   DEVICE Sharers sharers_of(const KernelArguments& args, const Tile& tile) {
-    const u32 step = static_cast<u32>(tile.n) / kTileN * kSteps;
+    const u32 step = static_cast<u32>(tile.n) / (kTileN * kNeighbours) * kSteps;
     const u32 first = StreamK::group_of(step);
-    return {static_cast<u32>(row_tile_index(args, tile)) * kStreamGroups + first,
+    return {static_cast<u32>(row_tile_index(args, tile)) * kStreamGroups + place_among_neighbours() * StreamK::kGroups +
+                first,
             StreamK::group_of(step + kSteps - 1) - first + 1, stream_group() - first};
   }
 
@@ -148,15 +152,18 @@ class Scheduler {
     return patch * (tiles(args_) / kPatches) + lesser(patch, tiles(args_) % kPatches) + turn / kPatches;
   }
 
+  // Within the neighbours' common one.
+  DEVICE u32 own_column(u32 column) { return column * kNeighbours + place_among_neighbours(); }
+
   // The tile at a place in the order of execution.
   METHOD Tile tile_at(u32 place, int slice) const {
     if constexpr (kSwapped) return make_tile(args_, inputs_, 0, place, slice);
     const u32 band = place / (kBand * tiles_n(args_)) * kBand;
-    const u32 within = place % (kBand * tiles_n(args_));
+    const u32 within = place % (kBand * tiles_n(args_)) / kNeighbours;
     const u32 height = tiles_m(args_) - band;
     const bool full = kBand == 1 || height >= kBand;
     const u32 column = full ? within / kBand : within / height;
-    return make_tile(args_, inputs_, band + within - column * (full ? kBand : height), column, slice);
+    return make_tile(args_, inputs_, band + within - column * (full ? kBand : height), own_column(column), slice);
   }
 
   METHOD ListedTile listed(const TileList& list, u32 index) const {
@@ -188,21 +195,21 @@ class Scheduler {
   }
 
   // Under stream-K, place_ is the first step that is left of this workgroup's run.
-  DEVICE u32 stream_group() { return group_x() % StreamK::kGroups; }
+  DEVICE u32 stream_group() { return group_x() / kNeighbours % StreamK::kGroups; }
 
   METHOD bool advance_in_row() {
-    const u32 row = group_x() / StreamK::kGroups;
+    const u32 row = group_x() / (StreamK::kGroups * kNeighbours);
     const u32 end = StreamK::first_step(stream_group() + 1);
     if (place_ < end) {
       const u32 column = place_ / kSteps;
-      tile_ = make_tile(args_, inputs_, row, column, 0);
+      tile_ = make_tile(args_, inputs_, row, own_column(column), 0);
       tile_.steps = {static_cast<int>(place_ % kSteps), lesser(end - column * kSteps, kSteps)};
       place_ = (column + 1) * kSteps;
       return true;
     }
     const u32 column = kSharedTiles + whole_tiles_taken_++ * StreamK::kGroups + stream_group();
     if (kSharedTiles == StreamK::kTiles || column >= StreamK::kTiles) return false;
-    tile_ = make_tile(args_, inputs_, row, column, 0);
+    tile_ = make_tile(args_, inputs_, row, own_column(column), 0);
     return true;
   }
 

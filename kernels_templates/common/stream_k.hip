@@ -1,12 +1,13 @@
 // Stream-K: kStreamGroups workgroups share a row of tiles evenly, however many tiles it has. The steps along K of its
 // first kSharedTiles tiles are dealt out in equal runs, so a tile can fall to several neighbouring workgroups. The
 // other tiles are taken whole, in turn. Nothing here depends on M, so neither do a row's bits.
+// Neighbours count as one workgroup here, and their tiles as one tile.
 #pragma once
 #include "common/problem.hip"
 
 struct StreamK {
-  static constexpr u32 kGroups = greater(kStreamGroups, 1);
-  static constexpr u32 kTiles = ceil_div(kCompiledN, kTileN);
+  static constexpr u32 kGroups = greater(kStreamGroups / kNeighbours, 1);
+  static constexpr u32 kTiles = ceil_div(kCompiledN, kTileN) / kNeighbours;
   static constexpr u32 kEach = greater(kSharedTiles * kSteps / kGroups, 1);
   static constexpr u32 kWithOneMore = kSharedTiles * kSteps % kGroups;
   static_assert(kStreamGroups == 0 || (!kSwapped && (kTiles - kSharedTiles) % kGroups == 0));

@@ -36,7 +36,7 @@ DEVICE void feed(const KernelArguments& args, Scheduler scheduler, const TensorM
         ring.fetch(slot, prepared_image(args, tile, step));
       }
     }
-    if (!scheduler.advance()) return;
+    if (!scheduler.advance()) return ring.drain(slot);
     if constexpr (kPrefetches) prefetch_weights(args, tile);
   }
 }

@@ -39,7 +39,7 @@ static_assert(kRingsOffset + (kWidensAhead ? kHeldSteps * kWidenedBytes : kMathW
 
 DEVICE u8* weight_ring(u8* shared, u32 warp) { return shared + kRingsOffset + warp * kWeightRingBytes; }
 
-// Clusters came with sm_90. The slices of one tile form one.
+// Clusters came with sm_90. The slices of one tile form one, or else neighbours.
 #if CLUSTER_SIZE > 1
 #define CLUSTER_ATTRIBUTE __cluster_dims__(CLUSTER_SIZE)
 #else

@@ -173,6 +173,12 @@ DEVICE void cluster_arrive_releasing_shared_memory() {
 }
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 
+// sm_90. The same place in the cluster's workgroup `rank`.
+DEVICE u32 in_workgroup(u32 address, u32 rank) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
 // sm_90. A barrier in shared memory whose round ends when all arrivals, and all bytes that they announced, are in.
 struct Barrier {
   u32 address;
@@ -182,7 +188,19 @@ struct Barrier {
   }
   METHOD void arrive() const { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address) : "memory"); }
   METHOD void arrive_if(bool wanted) const {
-    asm volatile("{.reg .pred wanted; setp.ne.u32 wanted, %1, 0; @wanted mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(address), "r"(u32{wanted}) : "memory");
+    asm volatile(
+        "{.reg .pred wanted; setp.ne.u32 wanted, %1, 0; @wanted mbarrier.arrive.shared::cta.b64 _, [%0];}" ::"r"(
+            address),
+        "r"(u32{wanted})
+        : "memory");
+  }
+  // For an address that in_workgroup() has given.
+  METHOD void arrive_in_cluster_if(bool wanted) const {
+    asm volatile(
+        "{.reg .pred wanted; setp.ne.u32 wanted, %1, 0; @wanted mbarrier.arrive.shared::cluster.b64 _, [%0];}" ::"r"(
+            address),
+        "r"(u32{wanted})
+        : "memory");
   }
   // One arrival for the whole warp, which all calls this.
   METHOD void arrive_as_warp(bool wanted) const {
@@ -218,6 +236,16 @@ DEVICE void copy_in_bulk(u8* destination, const u8* source, Barrier barrier) {
                    shared_address(destination)),
                "l"(source), "n"(kBytes), "r"(barrier.address)
                : "memory");
+}
+
+// Likewise to that place and that barrier in each of the cluster's kRanks workgroups.
+template <int kBytes, int kRanks>
+DEVICE void multicast_in_bulk(u8* destination, const u8* source, Barrier barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, [%3], "
+      "%4;" ::"r"(shared_address(destination)),
+      "l"(source), "n"(kBytes), "r"(barrier.address), "h"(u16{(1 << kRanks) - 1})
+      : "memory");
 }
 
 // sm_90. Has the cache fetch a multiple of 16 bytes.

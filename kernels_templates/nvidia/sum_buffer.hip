@@ -8,7 +8,7 @@ class SumBuffer {
   static constexpr bool kOverwritesOperands = kSumsOffset == 0;
 
  public:
-  static constexpr u32 kRanks = CLUSTER_SIZE;
+  static constexpr u32 kRanks = CLUSTER_SIZE / kNeighbours;
   static constexpr u32 kParts = kRanks * kWavesK;  // of each sum
   static constexpr u32 kRoom = (kControlOffset - kSumsOffset) / sizeof(Quad);
 

@@ -84,6 +84,6 @@ DEVICE void multiply(const Tile& tile, WeightStream& stream, const ActivationRin
     slot.advance(kWavesK);
   }
   wait_for_multiplies<0>();
-  if constexpr (kManyTiles) ring.release(previous);
+  if constexpr (kManyTiles || kNeighbours > 1) ring.release(previous);
   pin(sums);
 }

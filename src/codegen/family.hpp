@@ -49,6 +49,7 @@ inline constexpr int kStepK = 128;
 // The constants of common/scheduler.hip.
 struct Schedule {
   int band = 1;
+  int neighbours = 1;
   int patches = 1;
   bool persistent = false;
   int stream_groups = 0;

@@ -81,6 +81,7 @@ void emit_config(const Config& config, SourceBuilder& source) {
 
 void emit_schedule(const Schedule& schedule, SourceBuilder& source) {
   source.constant("kBand", schedule.band)
+      .constant("kNeighbours", schedule.neighbours)
       .constant("kPatches", schedule.patches)
       .constant("kPersistent", schedule.persistent)
       .constant("kStreamGroups", schedule.stream_groups)

@@ -136,6 +136,10 @@ TEST_CASE("An illegal variant is refused with the rule that it breaks") {
       {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,persistent=1", "persistent needs tma, gather or quant=separate"},
       {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,streamk=5", "streamk needs tma, gather or quant=separate"},
       {"sm_90", "wgmma:tile=64x256x384,waves=1x8x1,quant=separate,streamk=257", "too few for streamk=257"},
+      {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,multicast=2", "multicast needs tma or quant=separate"},
+      {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,quant=separate,multicast=3", "among 2 or 4"},
+      {"sm_90", "wgmma:tile=64x192x512,waves=1x4x1,quant=separate,multicast=4", "22 tiles do not fall into sets of 4"},
+      {"sm_90", "wgmma:tile=64x64x512,waves=1x4x1,quant=separate,multicast=2,streamk=5", "a multiple of 2"},
       {"sm_90", "wgmma:tile=256x128x384,waves=1x8x1,feeders=1", "would spill"},
       {"sm_90", "wgmma:tile=256x128x512,waves=1x8x1,quant=separate", "shared memory"},
   }));
@@ -152,6 +156,9 @@ TEST_CASE("A card that holds only small clusters is offered no others") {
   CHECK_FALSE(why_illegal(problem, large, target_for("sm_90")));
   CHECK_THAT(why_illegal(problem, large, slice).value_or(""), Catch::Contains("cannot run a cluster of 8"));
   for (const Config& config : candidates(problem, slice)) CHECK((config.extra("cluster") == 0 || config.split_k == 2));
+  const Config quartet = parse_config("wgmma:tile=16x64x256,waves=1x4x1,quant=separate,multicast=4");
+  CHECK_THAT(why_illegal({.m = 16, .n = 256, .k = 512}, quartet, slice).value_or(""),
+             Catch::Contains("cannot run a cluster of 4"));
 }
 
 TEST_CASE("One cluster more than the card holds costs a second round") {

@@ -69,6 +69,35 @@ TEST_CASE("Every main loop on FP8 tensor cores is right, and repeats bit for bit
        "wgmma8:tile=48x64x768,waves=1x4x2,stages=2,split=2,cluster=1,pairs=1,tma=1"});
 }
 
+// Rings go round or hold all of K, and a row's last tile is ragged.
+TEST_CASE("Neighbours that fetch their images together are right, and repeat bit for bit", "[hopper]") {
+  require_gpu("sm_90");
+  check_repeatedly({in_sm90_layout({Op::mxfp4_w4a16, 523, 3056, 576, 2}),
+                    {Op::nvfp4_w4a16, 203, 3050, 400, 1, DType::fp16, DType::fp32}},
+                   {"wgmma:tile=48x64x1024,waves=1x4x2,stages=2,multicast=4,overlap=1,tma=1",
+                    "wgmma:tile=24x64x256,waves=1x4x1,stages=2,multicast=4,quant=separate",
+                    "wgmma:tile=56x128x384,waves=1x8x1,stages=2,multicast=2,overlap=2,persistent=1,tma=1",
+                    "wgmma:tile=32x64x384,waves=1x4x1,stages=2,multicast=2,quant=separate,streamk=14"});
+  check_repeatedly({in_sm90_layout({Op::mxfp4_w4a8, 1100, 3056, 576, 2}),
+                    {.op = Op::mxfp4, .m = 300, .n = 3048, .k = 608, .accumulate = Accumulate::fast}},
+                   {"wgmma8:tile=160x128x512,waves=1x8x1,stages=2,ahead=1,multicast=2,overlap=1,pairs=1,persistent=1,"
+                    "storers=1,tma=1",
+                    "wgmma8:tile=64x64x384,waves=1x4x1,stages=2,ahead=1,multicast=4,pairs=1,streamk=20,tma=1",
+                    "wgmma8:tile=128x64x768,waves=1x4x2,stages=2,multicast=4,overlap=1,pairs=1,tma=1"});
+}
+
+// Its threads hold one block each, then two, and then read further ones twice.
+TEST_CASE("The step that converts A to FP8 takes rows of any length", "[hopper][fp8]") {
+  require_gpu("sm_90");
+  std::vector<Problem> problems;
+  for (const std::int64_t k : {5152, 9760, 18464}) {
+    problems.push_back({Op::mxfp4_w4a8, 21, 64, k, 2});
+    problems.push_back(
+        {.op = Op::mxfp4, .m = 21, .n = 64, .k = k, .l = 2, .a_dtype = DType::fp16, .accumulate = Accumulate::fast});
+  }
+  check_repeatedly(problems, {"wgmma8:tile=24x64x512,waves=1x4x1,stages=2,overlap=1,tma=1"});
+}
+
 // The 11 tiles of a row fall to fewer workgroups, to more, and to several each.
 const std::vector<std::string> kStreamed{"wgmma:tile=24x64x512,waves=1x4x1,stages=2,overlap=1,tma=1,streamk=4",
                                          "wgmma:tile=32x64x384,waves=1x4x1,stages=3,tma=1,streamk=13",

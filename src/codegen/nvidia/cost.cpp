@@ -44,7 +44,7 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
       turns_(real(ceil_div(geometry_.slice_steps, variant.config.waves_k))),
       jobs_(geometry_.slice_steps * variant.config.tile_m / 8.0) {
   const auto& [problem, config, target] = variant;
-  const int units = std::max(target.clusters_that_fit.at(geometry_.cluster_size) * geometry_.cluster_size, 1);
+  const int units = usable_units(variant);
   if (const int sharing = stream_groups(config); sharing != 0) {
     groups_ = real(ceil_div(variant.tiles_m() * problem.l * sharing, units));
     tiles_ = groups_ * real(ceil_div(variant.tiles_n() * geometry_.steps, sharing)) / geometry_.steps;
@@ -69,8 +69,14 @@ double CostModel::us(const Prices& prices) const {
              : overlapped({memory(prices), jostling(prices) * std::max(issuing(prices), multiplying(prices)),
                            feeding(prices), waiting(prices)});
   return (fp8_ends(prices) + launching(prices) + preparing(prices) + widening_ahead(prices) + converting(prices) +
-          main_loop + finishing(prices) + sharing(prices)) /
+          main_loop * (1 - multicast_saving(prices)) + finishing(prices) + sharing(prices)) /
          1000;
+}
+
+double CostModel::multicast_saving(const Prices& prices) const {
+  const Config& config = variant_.config;
+  if (neighbours(config) != 2) return neighbours(config) == 1 ? 0 : prices.quartet_share;
+  return (ahead_ ? prices.ahead_pair_share : prices.pair_share) * 128 / std::max(config.tile_n, 128);
 }
 
 // How much longer a tall tile's multiplies take for what else its scheduler has to do.
@@ -144,7 +150,8 @@ double CostModel::launching(const Prices& prices) const {
       copied_ ? prices.tma_start +
                     image_kilobytes * (prices.first_image_kilobyte + geometry_.held_steps * prices.image_ring_kilobyte)
               : (engine_.warpgroup ? prices.feeder_start : 0);
-  return prices.launch + waits + lateness + crowding + later_rounds + rings + first_images +
+  const double meeting = neighbours(config) > 1 ? prices.multicast_start : 0;
+  return prices.launch + meeting + waits + lateness + crowding + later_rounds + rings + first_images +
          groups_ * (config.waves() + engine_.feeder_warps) * prices.warp;
 }
 

@@ -46,6 +46,7 @@ class CostModel {
 
   [[nodiscard]] double widening(const Prices& prices) const;
   [[nodiscard]] double job(const Prices& prices) const;
+  [[nodiscard]] double multicast_saving(const Prices& prices) const;
   [[nodiscard]] double jostling(const Prices& prices) const;
   [[nodiscard]] double stall_factor(const Prices& prices) const;
   [[nodiscard]] double scheduled_turns() const;

@@ -43,6 +43,13 @@ int divide_up(std::int64_t value, std::int64_t step) { return static_cast<int>(c
 // An image and a word for each thread. The next image must start where its swizzle does.
 int widened_bytes_of(const Config& config) { return config.tile_n * kStepK + 1024 * divide_up(config.waves(), 8); }
 
+// An image has an atom for each 128 bytes of a row, and at least one box for each neighbour.
+int box_rows_of(const Variant& variant) {
+  const int atoms = variant.problem.a_dtype == DType::fp8 ? 1 : 2;
+  const int height = variant.config.tile_m;
+  return height / std::max(divide_up(height, kMostBoxRows), neighbours(variant.config) / atoms);
+}
+
 }  // namespace
 
 Geometry::Geometry(const Variant& variant)
@@ -61,7 +68,7 @@ Geometry::Geometry(const Variant& variant)
       image_bytes(std::int64_t{planes} * variant.config.tile_m * kStepK *
                   (variant.problem.a_dtype == DType::fp8 ? 1 : 2)),
       widened_bytes(widens_ahead(variant.config) ? widened_bytes_of(variant.config) : 0),
-      box_rows(variant.config.tile_m / divide_up(variant.config.tile_m, kMostBoxRows)),
+      box_rows(box_rows_of(variant)),
       group_bytes(group_bytes_of(variant.problem)),
       rings_offset(held_steps * image_bytes),
       factors_offset(rings_offset +
@@ -135,6 +142,11 @@ std::optional<std::string> why_geometry_illegal(const Variant& variant) {
   return std::nullopt;
 }
 
+int usable_units(const Variant& variant) {
+  const int size = Geometry(variant).cluster_size * neighbours(variant.config);
+  return size == 1 ? variant.target.compute_units : std::max(variant.target.clusters_that_fit.at(size) * size, 1);
+}
+
 bool takes_a_as_it_is(const Problem& problem) {
   return problem.a_dtype == DType::fp8 || (a_encoding_of(problem) == AEncoding::wide && planes_of(problem) == 1);
 }
@@ -153,7 +165,7 @@ Program product_program(const Variant& variant, int feeder_warps) {
   Step step = product_step(config, 32 * (geometry.teams * config.waves() + feeder_warps));
   step.dynamic_shared_bytes = static_cast<int>(geometry.shared_bytes);
   step.dependent = config.extra(kOverlapKnob.name) != 0;
-  if (is_persistent(config)) step.most_groups = variant.target.compute_units;
+  if (is_persistent(config)) step.most_groups = usable_units(variant);
   if (uses_tma(config)) step.tma_rows = geometry.box_rows;
   const std::int64_t sharing = stream_groups(config);
   if (sharing != 0) step.groups = {.per_row_tile = sharing};
@@ -170,7 +182,7 @@ Program product_program(const Variant& variant, int feeder_warps) {
 
 void emit_geometry(const Variant& variant, SourceBuilder& source) {
   const Geometry geometry(variant);
-  source.macro("CLUSTER_SIZE", std::to_string(geometry.cluster_size))
+  source.macro("CLUSTER_SIZE", std::to_string(geometry.cluster_size * neighbours(variant.config)))
       .macro("USES_TMA", uses_tma(variant.config) ? "1" : "0")
       .constant("kOverlap", variant.config.extra(kOverlapKnob.name))
       .constant("kRowGroups", geometry.row_groups)

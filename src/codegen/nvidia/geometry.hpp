@@ -40,6 +40,8 @@ struct Geometry {
 };
 
 std::optional<std::string> why_geometry_illegal(const Variant& variant);
+// The multiprocessors that its clusters can fill.
+int usable_units(const Variant& variant);
 // Whether the tensor cores take A's values unchanged.
 bool takes_a_as_it_is(const Problem& problem);
 

@@ -20,6 +20,7 @@ inline constexpr ExtraKnob kStorersKnob{"storers", 1};
 inline constexpr ExtraKnob kPairsKnob{"pairs", 1};
 inline constexpr ExtraKnob kAheadKnob{"ahead", 1};
 inline constexpr ExtraKnob kPrefetchKnob{"prefetch", 1};
+inline constexpr ExtraKnob kMulticastKnob{"multicast", 4};
 
 inline bool has_teams(const Config& config) { return config.extra(kTeamsKnob.name) != 0; }
 inline int token_parts(const Config& config) { return std::max(config.extra(kPartsKnob.name), 1); }
@@ -32,6 +33,8 @@ inline bool takes_turns(const Config& config) {
   const bool pauses = widens_ahead(config) || (span_steps(config) > 1 && token_parts(config) > 1);
   return pauses && config.waves_k == 1 && config.waves_n > 4;
 }
+// The workgroups with neighbouring tiles that fetch each image together.
+inline int neighbours(const Config& config) { return std::max(config.extra(kMulticastKnob.name), 1); }
 inline bool has_storers(const Config& config) { return config.extra(kStorersKnob.name) != 0; }
 inline bool uses_tma(const Config& config) { return config.extra(kTmaKnob.name) != 0; }
 inline bool gathers(const Config& config) { return config.extra(kGatherKnob.name) != 0; }

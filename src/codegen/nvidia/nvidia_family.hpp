@@ -19,9 +19,10 @@ class NvidiaFamily : public Family {
   }
   [[nodiscard]] Schedule schedule(const Variant& variant) const final {
     return {.band = 8,
+            .neighbours = neighbours(variant.config),
             .persistent = is_persistent(variant.config),
             .stream_groups = stream_groups(variant.config),
-            .shared_tiles = shared_tiles(variant),
+            .shared_tiles = shared_tiles(variant) / neighbours(variant.config),
             .sums_tokens = has_teams(variant.config)};
   }
 

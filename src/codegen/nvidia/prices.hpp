@@ -91,6 +91,12 @@ struct Prices {
   double ahead_stored_fragment = 4.68;
   double ahead_storers_share = 0.313;  // of those
 
+  // What multicast saves of a main loop. Among two it is power, so it shows only where the whole chip works for long.
+  double pair_share = 0.03;  // for tiles of 128 columns
+  double ahead_pair_share = 0.06;
+  double quartet_share = 0.03;
+  double multicast_start = 200;
+
   // Adding sums, and storing them
   double cluster = 17.7;
   double cluster_rank = 1.58;

@@ -142,6 +142,22 @@ std::optional<std::string> why_prefetch_illegal(const Variant& variant) {
   return std::nullopt;
 }
 
+std::optional<std::string> why_multicast_illegal(const Variant& variant) {
+  const Config& config = variant.config;
+  const int count = neighbours(config);
+  if (count != 2 && count != 4) return "multicast is among 2 or 4 workgroups";
+  if (is_grouped(variant.problem)) return "multicast is not for grouped products";
+  if (!is_copied(config) || config.split_k != 1) return "multicast needs tma or quant=separate, and split=1";
+  if (stream_groups(config) % count != 0) return fmt::format("streamk must be a multiple of {}", count);
+  if (variant.tiles_n() % count != 0)
+    return fmt::format("a row's {} tiles do not fall into sets of {}", variant.tiles_n(), count);
+  if (uses_tma(config) && Geometry(variant).box_rows % 8 != 0)
+    return "each workgroup's share of tile M must be a multiple of 8";
+  if (variant.target.clusters_that_fit.at(count) == 0)
+    return fmt::format("this card cannot run a cluster of {}; use multicast=0", count);
+  return std::nullopt;
+}
+
 std::optional<std::string> why_fp8_illegal(const Config& config) {
   if (!uses_tma(config) && !gathers(config)) return "it takes A as an earlier step has left it; use tma or gather";
   if (config.tile_n != 16 * config.waves_n) return "tile N must be 16 rows for each wave along N";
@@ -218,23 +234,26 @@ class WgmmaFamily final : public NvidiaFamily {
     return target.features.wgmma && target.features.tma;
   }
   [[nodiscard]] std::span<const ExtraKnob> extra_knobs() const override {
-    static constexpr std::array kKnobs{kClusterKnob,    kOverlapKnob, kFeedersKnob, kTmaKnob,     kGatherKnob,
-                                       kPersistentKnob, kStreamKKnob, kPartsKnob,   kStorersKnob, kPrefetchKnob};
-    static constexpr std::array kFp8Knobs{kClusterKnob,    kOverlapKnob, kTmaKnob,     kGatherKnob,
-                                          kPersistentKnob, kStreamKKnob, kStorersKnob, kPartsKnob,
-                                          kPairsKnob,      kAheadKnob,   kPrefetchKnob};
+    static constexpr std::array kKnobs{kClusterKnob, kOverlapKnob,    kFeedersKnob,  kTmaKnob,
+                                       kGatherKnob,  kPersistentKnob, kStreamKKnob,  kPartsKnob,
+                                       kStorersKnob, kPrefetchKnob,   kMulticastKnob};
+    static constexpr std::array kFp8Knobs{kClusterKnob,    kOverlapKnob, kTmaKnob,      kGatherKnob,
+                                          kPersistentKnob, kStreamKKnob, kStorersKnob,  kPartsKnob,
+                                          kPairsKnob,      kAheadKnob,   kPrefetchKnob, kMulticastKnob};
     return fp8_ ? std::span<const ExtraKnob>(kFp8Knobs) : kKnobs;
   }
   [[nodiscard]] std::vector<Config> examples() const override {
     if (fp8_) {
       return {parse_config("wgmma8:tile=288x128x512,waves=1x8x1,stages=3,overlap=1,pairs=1,parts=4,persistent=1,tma=1"),
               parse_config("wgmma8:tile=192x128x512,waves=1x8x1,stages=2,ahead=1,pairs=1,persistent=1,storers=1,tma=1"),
+              parse_config("wgmma8:tile=64x64x512,waves=1x4x2,stages=2,multicast=4,tma=1"),
               parse_config("wgmma8:tile=64x64x1024,waves=1x4x2,stages=3,split=2,cluster=1,tma=1")};
     }
     return {parse_config("wgmma:tile=24x64x768,waves=1x4x2,stages=2,split=2,cluster=1,feeders=1"),
             parse_config("wgmma:tile=128x128x384,waves=1x8x1,stages=2,split=4,quant=separate,overlap=2"),
             parse_config("wgmma:tile=256x128x384,waves=1x8x1,stages=2,overlap=1,persistent=1,tma=1"),
             parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,storers=1,streamk=13,tma=1"),
+            parse_config("wgmma:tile=32x64x256,waves=1x4x1,stages=2,quant=separate,multicast=2,streamk=6"),
             parse_config("wgmma:tile=64x128x512,waves=1x8x1,stages=2,gather=1,parts=4")};
   }
 
@@ -252,6 +271,7 @@ class WgmmaFamily final : public NvidiaFamily {
     if (auto why = why_feeding_illegal(variant)) return why;
     if (auto why = why_schedule_illegal(variant)) return why;
     if (auto why = why_ring_illegal(variant)) return why;
+    if (auto why = config.extra(kMulticastKnob.name) != 0 ? why_multicast_illegal(variant) : std::nullopt) return why;
     if (auto why = has_storers(config) ? why_storers_illegal(variant) : std::nullopt) return why;
     if (auto why = prefetches(config) ? why_prefetch_illegal(variant) : std::nullopt) return why;
     const Registers registers = share_registers(variant);

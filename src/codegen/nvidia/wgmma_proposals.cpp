@@ -142,6 +142,22 @@ void add_feeders(const Config& config, const Problem& problem, const Target& tar
   add_schedules(separate, problem, target, configs);
 }
 
+// Pairs lose on a part-filled chip, and sets of four leave a tenth of it empty. Neither helps a tile that is low, or
+// whose FP8 weights are widened in registers beside many others.
+int useful_neighbours(const Variant& variant) {
+  const auto& [problem, config, target] = variant;
+  if (is_grouped(problem) || !is_copied(config) || config.split_k != 1 || config.tile_m < 128) return 1;
+  if (takes_many_tiles(config)) return problem.a_dtype != DType::fp8 || widens_ahead(config) ? 2 : 1;
+  return config.tile_n == 64 && variant.workgroups() <= 4 * std::int64_t{target.clusters_that_fit.at(4)} ? 4 : 1;
+}
+
+void add_multicasts(const Problem& problem, const Target& target, std::vector<Config>& configs) {
+  for (std::size_t index = configs.size(); index-- > 0;) {
+    if (const int count = useful_neighbours({problem, configs[index], target}); count > 1)
+      configs.push_back(with(configs[index], kMulticastKnob, count));
+  }
+}
+
 }  // namespace
 
 std::vector<Config> wgmma_proposals(const Problem& problem, const Target& target) {
@@ -170,6 +186,7 @@ std::vector<Config> wgmma_proposals(const Problem& problem, const Target& target
       }
     }
   }
+  add_multicasts(problem, target, configs);
   return configs;
 }
 
