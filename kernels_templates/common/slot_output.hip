@@ -26,7 +26,7 @@ class SlotOutput {
     if (place_ == nullptr) return 0.0f;
     float total = column_sums[0];
     UNROLL for (int part = 1; part < kWavesK; ++part) total += column_sums[part * kTileN];
-    const u16 bits = output_bits(total * sum_scale_ * alpha_ + bias_);
+    const u16 bits = output_bits(multiply_add(total * sum_scale_, alpha_, bias_));
     *reinterpret_cast<u16*>(place_) = bits;
     return weight_ * pair_value<kOutType>(bits, 0);
   }

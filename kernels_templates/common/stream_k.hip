@@ -1,7 +1,7 @@
 // Stream-K: kStreamGroups workgroups share a row of tiles evenly, however many tiles it has. The steps along K of its
-// first kSharedTiles tiles are dealt out in equal runs, so a tile can fall to several neighbouring workgroups. The
+// first kSharedTiles tiles are dealt out in equal runs, so a tile can fall to several workgroups in a row. The
 // other tiles are taken whole, in turn. Nothing here depends on M, so neither do a row's bits.
-// Neighbours count as one workgroup here, and their tiles as one tile.
+// The kNeighbours workgroups that have the same rows count as one here, and so do their tiles.
 #pragma once
 #include "common/problem.hip"
 

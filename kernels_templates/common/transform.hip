@@ -72,7 +72,10 @@ class Transform {
     UNROLL for (int i = 0; i < 4; ++i) sums.value[i] = sums.value[i] * sum_scale_ * alpha_;
     return sums;
   }
-  METHOD Quad with_bias(const Quad& sums, const Quad& bias) const { return without_bias(sums) += bias; }
+  METHOD Quad with_bias(Quad sums, const Quad& bias) const {
+    UNROLL for (int i = 0; i < 4; ++i) sums.value[i] = with_terms(sums.value[i], {alpha_, bias.value[i]});
+    return sums;
+  }
 
   METHOD Quad at_column(Quad sums, int column) const {
     if (!kGated && !has_bias() && !has_column_alpha()) return without_bias(sums);
