@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "base/error.hpp"
+#include "codegen/registry.hpp"
 #include "codegen/variants.hpp"
 #include "core/problem.hpp"
 #include "core/problem_fields.hpp"
@@ -78,12 +79,19 @@ bool may_be_misjudged(const Problem& home, const Problem& problem, const Target&
          octave(problem.m) == octave(home.m);
 }
 
+// A winner for exact sums never met the FP8 variants. Where the model prefers one of those, such winners have lost.
+bool lacks_rivals(const Problem& home, const Problem& problem, const Target& target) {
+  return home.accumulate != problem.accumulate && !is_grouped(problem) &&
+         find_family(heuristic_config(problem, target).family, target)->folds_scales();
+}
+
 // Tiles that fill the chip once for one problem can need a second round for its neighbour. The cost model sees that.
 // What it holds against the variant on the problem where it won does not count.
 bool carries_over(const Entry& entry, const Problem& problem, const Target& target) {
+  const Problem& home = entry.key.problem;
+  if (lacks_rivals(home, problem, target)) return false;
   const double here = cost_over_heuristic(problem, entry.config, target);
   if (here <= kToleratedLoss) return true;
-  const Problem& home = entry.key.problem;
   return may_be_misjudged(home, problem, target) && !why_illegal(home, entry.config, target) &&
          here <= kToleratedLoss * cost_over_heuristic(home, entry.config, target);
 }

@@ -147,6 +147,20 @@ TEST_CASE("the nearest entry is passed over where its tiles do not suit") {
   CHECK(origin(tuned, one_token, tuned) == Origin::exact);
 }
 
+TEST_CASE("an entry for exact sums does not keep fast ones from the FP8 tensor cores") {
+  const DeviceInfo h100{.name = "H100", .target = target_for("sm_90")};
+  const Problem home{Op::mxfp4, 128, 3072, 1536, 1, DType::bf16, DType::bf16, Layout::sm90_v1, Layout::sm90_v1};
+  Entry entry = entry_for(home, 0, h100);
+  entry.config = parse_config("wgmma:tile=128x64x768,waves=1x4x1,stages=2,split=2,quant=separate,cluster=1,overlap=1");
+  const std::vector databases{database_of({entry})};
+  Problem near = home;
+  near.n = 3840;
+  near.k = 2048;
+  CHECK(choose(databases, near, h100).config == entry.config);
+  near.accumulate = Accumulate::fast;
+  CHECK(choose(databases, near, h100).config.family == "wgmma8");
+}
+
 TEST_CASE("a winner whose clusters do not fit this card is passed over") {
   DeviceInfo h100{.name = "H100", .target = target_for("sm_90")};
   const Problem problem{.op = Op::mxfp4_w4a16, .m = 128, .n = 128 * 39, .k = 16384};
