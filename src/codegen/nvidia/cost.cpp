@@ -44,7 +44,7 @@ CostModel::CostModel(const Variant& variant, const Engine& engine)
       turns_(real(ceil_div(geometry_.slice_steps, variant.config.waves_k))),
       jobs_(geometry_.slice_steps * variant.config.tile_m / 8.0) {
   const auto& [problem, config, target] = variant;
-  const int units = usable_units(variant);
+  const int units = geometry_.usable_units(target);
   if (const int sharing = stream_groups(config); sharing != 0) {
     groups_ = real(ceil_div(variant.tiles_m() * problem.l * sharing, units));
     tiles_ = groups_ * real(ceil_div(variant.tiles_n() * geometry_.steps, sharing)) / geometry_.steps;

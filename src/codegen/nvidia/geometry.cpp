@@ -60,6 +60,7 @@ Geometry::Geometry(const Variant& variant)
       token_groups(divide_up(variant.config.tile_m, 8)),
       planes(planes_of(variant.problem)),
       cluster_size(variant.config.extra(kClusterKnob.name) != 0 ? variant.config.split_k : 1),
+      launched_together(cluster_size * neighbours(variant.config)),
       teams(has_teams(variant.config) ? static_cast<int>(variant.problem.topk) : 1),
       natural_order(variant.problem.a_dtype != DType::fp8 && (uses_tma(variant.config) || gathers(variant.config) ||
                                                               variant.problem.b_layout == Layout::sm90_v1)),
@@ -102,6 +103,10 @@ std::int64_t Geometry::stream_bytes(const Config& config) const {
   return std::int64_t{config.waves()} * config.stages * row_groups * group_bytes;
 }
 
+int Geometry::usable_units(const Target& target) const {
+  return std::max(target.clusters_that_fit.at(launched_together) * launched_together, 1);
+}
+
 std::optional<std::string> why_geometry_illegal(const Variant& variant) {
   const Config& config = variant.config;
   if (config.waves_m != 1) return "waves along M must be 1, or they would widen the same weights twice";
@@ -142,11 +147,6 @@ std::optional<std::string> why_geometry_illegal(const Variant& variant) {
   return std::nullopt;
 }
 
-int usable_units(const Variant& variant) {
-  const int size = Geometry(variant).cluster_size * neighbours(variant.config);
-  return size == 1 ? variant.target.compute_units : std::max(variant.target.clusters_that_fit.at(size) * size, 1);
-}
-
 bool takes_a_as_it_is(const Problem& problem) {
   return problem.a_dtype == DType::fp8 || (a_encoding_of(problem) == AEncoding::wide && planes_of(problem) == 1);
 }
@@ -165,7 +165,7 @@ Program product_program(const Variant& variant, int feeder_warps) {
   Step step = product_step(config, 32 * (geometry.teams * config.waves() + feeder_warps));
   step.dynamic_shared_bytes = static_cast<int>(geometry.shared_bytes);
   step.dependent = config.extra(kOverlapKnob.name) != 0;
-  if (is_persistent(config)) step.most_groups = usable_units(variant);
+  if (is_persistent(config)) step.most_groups = geometry.usable_units(variant.target);
   if (uses_tma(config)) step.tma_rows = geometry.box_rows;
   const std::int64_t sharing = stream_groups(config);
   if (sharing != 0) step.groups = {.per_row_tile = sharing};
@@ -182,7 +182,7 @@ Program product_program(const Variant& variant, int feeder_warps) {
 
 void emit_geometry(const Variant& variant, SourceBuilder& source) {
   const Geometry geometry(variant);
-  source.macro("CLUSTER_SIZE", std::to_string(geometry.cluster_size * neighbours(variant.config)))
+  source.macro("CLUSTER_SIZE", std::to_string(geometry.launched_together))
       .macro("USES_TMA", uses_tma(variant.config) ? "1" : "0")
       .constant("kOverlap", variant.config.extra(kOverlapKnob.name))
       .constant("kRowGroups", geometry.row_groups)

@@ -14,14 +14,17 @@ struct Geometry {
 
   // Of all warps' rings of weights.
   [[nodiscard]] std::int64_t stream_bytes(const Config& config) const;
+  // The multiprocessors that its clusters can fill.
+  [[nodiscard]] int usable_units(const Target& target) const;
 
-  int steps;         // along all of K
-  int slice_steps;   // of the longest slice
-  int held_steps;    // of activations, in shared memory
-  int row_groups;    // of 16 weight rows, in one warp
-  int token_groups;  // of 8
-  int planes;        // 2 where an fp16 value of A becomes the sum of two bf16 values
-  int cluster_size;
+  int steps;                 // along all of K
+  int slice_steps;           // of the longest slice
+  int held_steps;            // of activations, in shared memory
+  int row_groups;            // of 16 weight rows, in one warp
+  int token_groups;          // of 8
+  int planes;                // 2 where an fp16 value of A becomes the sum of two bf16 values
+  int cluster_size;          // the slices that add their sums in a cluster
+  int launched_together;     // the workgroups of a cluster: those, or neighbours
   int teams;                 // of warps in a workgroup. All below is of one team, but for shared_bytes.
   bool natural_order;        // images hold A in its own order
   bool exchanges;            // its sums take the way of exchange.hip, not of reduce.hip
@@ -40,8 +43,6 @@ struct Geometry {
 };
 
 std::optional<std::string> why_geometry_illegal(const Variant& variant);
-// The multiprocessors that its clusters can fill.
-int usable_units(const Variant& variant);
 // Whether the tensor cores take A's values unchanged.
 bool takes_a_as_it_is(const Problem& problem);
 

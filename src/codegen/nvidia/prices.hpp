@@ -95,7 +95,7 @@ struct Prices {
   double pair_share = 0.03;  // for tiles of 128 columns
   double ahead_pair_share = 0.06;
   double quartet_share = 0.03;
-  double multicast_start = 200;
+  double multicast_start = 200;  // what it costs, while the neighbours wait for each other
 
   // Adding sums, and storing them
   double cluster = 17.7;
